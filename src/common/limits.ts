@@ -1,0 +1,25 @@
+const KiB = 1024;
+const MiB = 1024 * KiB;
+
+/** The contract's fixed limits. Sizes are in UTF-8 or encoded bytes. */
+export const limits = {
+  idBytes: 256,
+  requestBytes: 32 * MiB,
+  messageBytes: 32 * MiB,
+  messagesPerRequest: 10_000,
+  changesPerRequest: 10_000,
+  jsonDepth: 128,
+  metadataBytes: 64 * KiB,
+  stateBytes: 2 * MiB,
+  /** Stock gRPC clients accept 4 MiB. */
+  pageBytes: 3 * MiB,
+  titleBytes: 4 * KiB,
+  summaryBytes: MiB,
+  providerFieldsBytes: MiB,
+  tags: 64,
+  modelsInTotals: 100,
+  assistantsPerSession: 1_000,
+  liveRepliesPerConversation: 64,
+  partsPerLiveReply: 4_096,
+  openCallsListed: 1_000,
+} as const;

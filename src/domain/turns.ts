@@ -1,0 +1,25 @@
+import { type Message, Role } from "../common/api.js";
+
+export function holdsToolResults(message: Message): boolean {
+  return message.parts.some((part) => part.kind.case === "toolResult");
+}
+
+/**
+ * Whether a message carries on the tool results before it, or holds some itself. APIs whose results are
+ * text only send a tool's image as a user message straight after them.
+ */
+export function belongsToResults(message: Message, afterResults: boolean): boolean {
+  if (holdsToolResults(message)) return true;
+  return (
+    afterResults && message.role === Role.USER && message.parts.some((part) => part.kind.case === "media")
+  );
+}
+
+/** `afterResults` is `belongsToResults` of the message before. */
+export function opensTurn(message: Message, afterResults: boolean): boolean {
+  return message.role === Role.USER && !belongsToResults(message, afterResults);
+}
+
+export function textOf(message: Message): string {
+  return message.parts.map((part) => (part.kind.case === "text" ? part.kind.value : "")).join("");
+}
