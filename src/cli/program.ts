@@ -1,0 +1,30 @@
+import { createRequire } from "node:module";
+import { Command, CommanderError } from "commander";
+import { type Io, oneLine } from "./terminal.js";
+
+const { version } = createRequire(import.meta.url)("turnstore/package.json") as { version: string };
+
+/** Each command file only describes its command, and imports what does the work when it runs. */
+const commands: { register(program: Command, io: Io): void }[] = [];
+
+/** Runs one command line, and returns its exit code. A command fails by throwing. */
+export async function run(args: string[], io: Io): Promise<number> {
+  const program = new Command("turnstore")
+    .description("Keeps the state of LLM conversations.")
+    .version(version)
+    .exitOverride()
+    .configureOutput({
+      writeOut: (text) => io.stdout.write(text),
+      writeErr: (text) => io.stderr.write(text),
+      outputError: (text, write) => write(`turnstore: ${oneLine(text.replace(/^error: /, ""))}\n`),
+    });
+  for (const command of commands) command.register(program, io);
+  try {
+    await program.parseAsync(args, { from: "user" });
+    return 0;
+  } catch (error) {
+    if (error instanceof CommanderError) return error.exitCode;
+    io.stderr.write(`turnstore: ${oneLine(error instanceof Error ? error.message : String(error))}\n`);
+    return 1;
+  }
+}
