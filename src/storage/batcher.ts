@@ -1,0 +1,70 @@
+export interface Job<Item, Result> {
+  readonly item: Item;
+  resolve(result: Result): void;
+  reject(error: unknown): void;
+}
+
+export interface BatchPlan<Item, Result> {
+  /** How many batches may run at once. */
+  readonly lanes: number;
+  /** Starts a batch: the function returned is offered each waiting item in turn, and must take the first. */
+  admit?(): (item: Item) => boolean;
+  /** Settles every job. If it throws, the store is down, and all that wait fail at once along with these. */
+  run(jobs: Job<Item, Result>[]): Promise<void>;
+}
+
+/** Gathers the calls of one turn of the event loop, and those made while all lanes are busy. */
+export class Batcher<Item, Result> {
+  readonly #plan: BatchPlan<Item, Result>;
+  readonly #running = new Set<Promise<void>>();
+  #waiting: Job<Item, Result>[] = [];
+  #scheduled = false;
+
+  constructor(plan: BatchPlan<Item, Result>) {
+    this.#plan = plan;
+  }
+
+  add(item: Item): Promise<Result> {
+    return new Promise((resolve, reject) => {
+      this.#waiting.push({ item, resolve, reject });
+      this.#schedule();
+    });
+  }
+
+  /** Resolves when every job has been settled. */
+  async drain(): Promise<void> {
+    while (this.#waiting.length > 0 || this.#running.size > 0) {
+      this.#start();
+      await Promise.all(this.#running);
+    }
+  }
+
+  #schedule(): void {
+    if (this.#scheduled || this.#waiting.length === 0) return;
+    this.#scheduled = true;
+    setImmediate(() => {
+      this.#scheduled = false;
+      this.#start();
+    });
+  }
+
+  #start(): void {
+    while (this.#waiting.length > 0 && this.#running.size < this.#plan.lanes) {
+      const admits = this.#plan.admit?.();
+      const jobs: Job<Item, Result>[] = [];
+      for (const job of this.#waiting.splice(0)) {
+        (!admits || admits(job.item) ? jobs : this.#waiting).push(job);
+      }
+      const lane: Promise<void> = this.#plan
+        .run(jobs)
+        .catch((error: unknown) => {
+          for (const job of [...jobs, ...this.#waiting.splice(0)]) job.reject(error);
+        })
+        .then(() => {
+          this.#running.delete(lane);
+          this.#schedule();
+        });
+      this.#running.add(lane);
+    }
+  }
+}

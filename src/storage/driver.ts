@@ -1,0 +1,51 @@
+import { type Capability, type Commit, REVISION_BYTES } from "./backend.js";
+
+/** What each built-in database supplies. `DriverAdapter` makes a keyv adapter of it. */
+export interface Driver extends Capability {
+  /** One result a key, in order. Each owns its memory, so a cache that keeps one keeps nothing else. */
+  read(keys: readonly string[]): Promise<(Uint8Array | undefined)[]>;
+  disconnect(): Promise<void>;
+}
+
+export interface StoreOptions {
+  /** Serve from a Redis whose `maxmemory-policy` may evict records. */
+  readonly allowEviction?: boolean;
+  /** How long a store across the network has to answer before the call fails. 5,000 by default. */
+  readonly timeoutMs?: number;
+}
+
+/** The part of a driver whose store has no clock of its own and no way to reach other processes. */
+export abstract class LocalDriver {
+  notify(): void {}
+
+  listen(): () => void {
+    return () => {};
+  }
+
+  now(): number {
+    return Date.now();
+  }
+}
+
+export const revisionOf = (value: Uint8Array | undefined): Uint8Array | undefined =>
+  value?.subarray(0, REVISION_BYTES);
+
+export function sameRevision(value: Uint8Array | undefined, revision: Uint8Array | undefined): boolean {
+  const actual = revisionOf(value);
+  return actual && revision ? Buffer.compare(actual, revision) === 0 : actual === revision;
+}
+
+/** Whether a commit's guards and `absent` keys hold for the records that `read` sees. */
+export function holds(commit: Commit, read: (key: string) => Uint8Array | undefined): boolean {
+  return (
+    commit.guards.every(({ key, revision }) => sameRevision(read(key), revision)) &&
+    commit.absent.every((key) => read(key) === undefined)
+  );
+}
+
+/** An error as one line. Node reports a host with several addresses as an AggregateError with no message. */
+export function reasonOf(error: unknown): string {
+  if (error instanceof AggregateError && !error.message) return reasonOf(error.errors[0]);
+  const text = error instanceof Error ? error.message || error.name : String(error);
+  return text.replace(/\s*\n[\s\S]*/, "").replace(/(:\/\/[^\s:/@]*:)\S*@/g, "$1***@");
+}
