@@ -1,0 +1,55 @@
+import { create, toJson, toJsonString } from "@bufbuild/protobuf";
+import {
+  ConversationSchema,
+  type ExportConversationResponse,
+  ExportConversationResponseSchema,
+  ImportConversationRequestSchema,
+  MessageSchema,
+  type Session,
+  SessionSchema,
+} from "./api.js";
+
+/** The value of the `turnstore` key that opens every line of the `turnstore` file format. */
+export const fileVersion = 1;
+
+/** The frames of ExportConversation, as one. */
+export async function joinFrames(
+  frames: AsyncIterable<ExportConversationResponse>,
+): Promise<ExportConversationResponse> {
+  const whole = create(ExportConversationResponseSchema);
+  for await (const frame of frames) {
+    whole.conversation ??= frame.conversation;
+    whole.state ??= frame.state;
+    for (const message of frame.messages) whole.messages.push(message);
+  }
+  return whole;
+}
+
+/**
+ * A conversation's line of the `turnstore` file format, without the newline and without what belongs to
+ * one store alone. It comes in pieces, because it may be longer than a string can be.
+ */
+export function* conversationLine(whole: ExportConversationResponse): Generator<string> {
+  const conversation = {
+    ...(whole.conversation ?? create(ConversationSchema)),
+    uid: "",
+    version: 0n,
+    run: undefined,
+    expireTime: undefined,
+  };
+  // Proto JSON leaves an empty head out, and an import would then take the last message for the head.
+  const headId = conversation.headId === "" && whole.messages.length > 0 ? "" : undefined;
+  const opening = create(ImportConversationRequestSchema, { conversation, state: whole.state, headId });
+  const fields = toJsonString(ImportConversationRequestSchema, opening).slice(1, -1);
+  yield `{"turnstore":${fileVersion},${fields},"messages":[`;
+  for (const [index, message] of whole.messages.entries()) {
+    yield (index > 0 ? "," : "") + toJsonString(MessageSchema, message);
+  }
+  yield "]}";
+}
+
+/** A session's line. Its assistants are left out: each of its conversations names its own. */
+export function sessionLine(session: Session): string {
+  const kept = toJson(SessionSchema, { ...session, expireTime: undefined, assistants: [] });
+  return JSON.stringify({ turnstore: fileVersion, session: kept });
+}
