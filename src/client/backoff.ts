@@ -1,0 +1,30 @@
+const firstPauseMs = 25;
+const longestPauseMs = 2_000;
+
+/** The pauses between the attempts of one outage. */
+export class Backoff {
+  readonly #since = performance.now();
+  #ceiling = firstPauseMs;
+
+  /** The next pause, or undefined once the outage has lasted `budgetMs`. */
+  next(budgetMs: number): number | undefined {
+    const left = budgetMs - (performance.now() - this.#since);
+    if (left <= 0) return undefined;
+    const pause = this.#ceiling * (0.5 + Math.random() / 2);
+    this.#ceiling = Math.min(this.#ceiling * 2, longestPauseMs);
+    return Math.min(pause, left);
+  }
+}
+
+/** Resolves after `ms`, or as soon as `signal` aborts. */
+export function sleep(ms: number, signal: AbortSignal): Promise<void> {
+  return new Promise((resolve) => {
+    const wake = () => {
+      clearTimeout(timer);
+      signal.removeEventListener("abort", wake);
+      resolve();
+    };
+    const timer = setTimeout(wake, signal.aborted ? 0 : ms);
+    signal.addEventListener("abort", wake);
+  });
+}

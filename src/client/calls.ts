@@ -1,0 +1,40 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import {
+  ConversationService,
+  StateService,
+  type SubscribeRequestSchema,
+  type SubscribeResponse,
+  type WatchConversationsRequestSchema,
+  type WatchConversationsResponse,
+} from "../common/api.js";
+import type { Caller } from "./caller.js";
+import { type Rpcs, rpcsOf } from "./rpc.js";
+import { type SubscribeOptions, subscribe, watchConversations } from "./subscribe.js";
+
+/** Every RPC of ConversationService and StateService. */
+export interface Calls
+  extends Omit<Rpcs<typeof ConversationService>, "subscribe" | "watchConversations">,
+    Rpcs<typeof StateService> {
+  /**
+   * A conversation's frames, across lost connections and restarts: each event whole, once and in order.
+   * After each reconnection a caught-up mark comes again, and so does a reply in progress.
+   */
+  subscribe(
+    request: MessageInitShape<typeof SubscribeRequestSchema>,
+    options?: SubscribeOptions,
+  ): AsyncGenerator<SubscribeResponse, void>;
+  /** Which conversations changed or went, across lost connections and restarts. */
+  watchConversations(
+    request?: MessageInitShape<typeof WatchConversationsRequestSchema>,
+    options?: SubscribeOptions,
+  ): AsyncGenerator<WatchConversationsResponse, void>;
+}
+
+export function callsOf(caller: Caller): Calls {
+  return {
+    ...rpcsOf(caller, ConversationService),
+    ...rpcsOf(caller, StateService),
+    subscribe: (request, options) => subscribe(caller, request, options),
+    watchConversations: (request, options) => watchConversations(caller, request, options),
+  };
+}

@@ -1,0 +1,23 @@
+import type { GetChainResponse } from "../common/api.js";
+import type { Calls } from "./calls.js";
+import type { CallOptions } from "./options.js";
+
+const pageSize = 10_000;
+
+/** The newest `count` messages of a chain, however many pages they take. Other fields are the first page's. */
+export async function readChain(
+  calls: Calls,
+  request: { conversationId: string; pageToken?: string },
+  count: number,
+  options?: CallOptions,
+): Promise<GetChainResponse> {
+  const read = (pageToken: string | undefined, wanted: number) =>
+    calls.getChain({ ...request, pageToken, limit: Math.min(wanted, pageSize) }, options);
+  const chain = await read(request.pageToken, count);
+  while (chain.nextPageToken && chain.messages.length < count) {
+    const older = await read(chain.nextPageToken, count - chain.messages.length);
+    chain.messages = older.messages.concat(chain.messages);
+    chain.nextPageToken = older.nextPageToken;
+  }
+  return chain;
+}

@@ -1,0 +1,31 @@
+import { createClient, type Turnstore } from "./client.js";
+import { fetchChannel } from "./fetch-channel.js";
+import type { TurnstoreOptions } from "./options.js";
+
+export { durationFromMs, durationMs, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
+export { Code } from "@connectrpc/connect";
+export * from "../common/api.js";
+export type { Turnstore } from "./client.js";
+export { hasReason, TurnstoreError } from "./errors.js";
+export type { ChainSnapshot, ChainView, FollowOptions } from "./follow.js";
+export { jsonText } from "./json.js";
+export {
+  assistantMessage,
+  type Content,
+  type MessageFields,
+  type MessageInit,
+  type PartInit,
+  systemMessage,
+  textOf,
+  toolCall,
+  toolCallsOf,
+  toolResult,
+  userMessage,
+} from "./messages.js";
+export type { CallOptions, TurnstoreOptions } from "./options.js";
+export type { SubscribeOptions } from "./subscribe.js";
+
+/** A client over `fetch`, for browsers and any other runtime. It connects to the main port on first use. */
+export function createTurnstore(options: TurnstoreOptions = {}): Turnstore {
+  return createClient(options, fetchChannel);
+}

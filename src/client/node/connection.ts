@@ -1,0 +1,105 @@
+import {
+  type ClientHttp2Session,
+  type ClientHttp2Stream,
+  connect,
+  type OutgoingHttpHeaders,
+} from "node:http2";
+
+const MiB = 1024 * 1024;
+/** What HTTP/2 tells a client to assume until the server's settings arrive. */
+const assumedStreams = 100;
+const probeMs = 10_000;
+
+/** One HTTP/2 session. It keeps the process alive only while someone waits on it. */
+export class Connection {
+  readonly closed: Promise<void>;
+  readonly #session: ClientHttp2Session;
+  #maxStreams = assumedStreams;
+  #streams = 0;
+  #waiters = 0;
+  #heard = false;
+  #probing = false;
+  #failure: Error | undefined;
+
+  constructor(origin: string) {
+    const session = connect(origin, {
+      // Node refuses streams once a session holds 10 MB, which one large message exceeds.
+      maxSessionMemory: 4_096,
+      settings: { initialWindowSize: MiB, enablePush: false },
+    });
+    this.#session = session;
+    const watchdog = setInterval(() => this.#probe(), probeMs).unref();
+    session.on("connect", () => {
+      if (!session.destroyed) session.setLocalWindowSize(16 * MiB);
+    });
+    session.on("remoteSettings", ({ maxConcurrentStreams }) => {
+      this.#maxStreams = maxConcurrentStreams ?? assumedStreams;
+    });
+    session.on("error", (error) => {
+      this.#failure = error;
+    });
+    this.closed = new Promise<void>((resolve) => session.once("close", resolve)).then(() =>
+      clearInterval(watchdog),
+    );
+  }
+
+  /** Streams past the server's limit would wait, behind subscriptions that never end. */
+  get hasRoom(): boolean {
+    return this.#streams < this.#maxStreams && !this.#session.closed && !this.#session.destroyed;
+  }
+
+  get failure(): Error | undefined {
+    return this.#failure;
+  }
+
+  request(headers: OutgoingHttpHeaders): ClientHttp2Stream {
+    const stream = this.#session.request(headers);
+    this.#streams++;
+    return stream;
+  }
+
+  streamClosed(): void {
+    this.#streams--;
+  }
+
+  heard(): void {
+    this.#heard = true;
+  }
+
+  addWaiter(): void {
+    if (this.#waiters++ === 0) this.#session.ref();
+  }
+
+  removeWaiter(): void {
+    if (--this.#waiters > 0) return;
+    if (this.#closing) this.#session.destroy();
+    else this.#session.unref();
+  }
+
+  #closing = false;
+
+  /** Closes as soon as nobody waits. */
+  close(): void {
+    this.#closing = true;
+    this.addWaiter();
+    this.removeWaiter();
+  }
+
+  /** Gives up a connection that has gone silent, so that the next attempt makes a new one. */
+  #probe(): void {
+    const session = this.#session;
+    if (session.destroyed) return;
+    if (this.#heard || this.#waiters === 0) {
+      this.#heard = false;
+      this.#probing = false;
+    } else if (this.#probing) {
+      session.destroy(new Error("the connection has gone silent"));
+    } else {
+      this.#probing = true;
+      if (session.connecting) return;
+      session.ping((error) => {
+        if (!error) this.heard();
+      });
+    }
+  }
+}

@@ -1,0 +1,129 @@
+import { once } from "node:events";
+import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
+import { Code } from "@connectrpc/connect";
+import { ErrorReason } from "../../common/api.js";
+import { limits } from "../../common/limits.js";
+import type { Attempt, Channel, HeaderMap } from "../channel.js";
+import { aborted, TurnstoreError, unreachable } from "../errors.js";
+import { baseOf } from "../options.js";
+import { Connection } from "./connection.js";
+import { type CallListener, envelope, GrpcCall } from "./grpc-call.js";
+
+/** gRPC straight on node:http2. */
+export class GrpcChannel implements Channel {
+  readonly address: string;
+  readonly #origin: string;
+  readonly #pathPrefix: string;
+  readonly #connections = new Set<Connection>();
+
+  constructor(url: URL) {
+    this.address = baseOf(url);
+    this.#origin = url.origin;
+    this.#pathPrefix = this.address.slice(url.origin.length);
+  }
+
+  unary(method: DescMethod, request: Message, { headers, signal }: Attempt): Promise<Message> {
+    return new Promise((resolve, reject) => {
+      const body = encode(method, request);
+      let response: Message | undefined;
+      const abort = signal && (() => call.end(aborted(signal)));
+      const call = this.#call(method, headers, {
+        message: (bytes) => {
+          response = fromBinary(method.output, bytes);
+        },
+        end: (error) => {
+          if (abort) signal.removeEventListener("abort", abort);
+          if (response && !error) resolve(response);
+          else reject(error ?? unreachable(this.address, "the answer is empty"));
+        },
+      });
+      if (abort) signal.addEventListener("abort", abort);
+      call.stream.end(body);
+    });
+  }
+
+  async *stream(
+    method: DescMethod,
+    requests: AsyncIterable<Message>,
+    attempt: Attempt,
+  ): AsyncGenerator<Message> {
+    const { signal, headers } = attempt;
+    let arrived: Message[] = [];
+    let outcome: { error?: unknown } | undefined;
+    let wake: (() => void) | undefined;
+    const call = this.#call(method, headers, {
+      message: (bytes) => {
+        arrived.push(fromBinary(method.output, bytes));
+        // A reader that is busy holds the server back, instead of filling memory.
+        if (wake) wake();
+        else call.stream.pause();
+      },
+      end: (error) => {
+        outcome ??= { error };
+        wake?.();
+      },
+    });
+    signal?.addEventListener("abort", () => call.end(aborted(signal)));
+    send(call, method, requests, signal).catch((error: unknown) => {
+      if (error instanceof TurnstoreError) call.end(error);
+    });
+    for (;;) {
+      const batch = arrived;
+      arrived = [];
+      yield* batch;
+      if (arrived.length > 0) continue;
+      if (outcome?.error) throw outcome.error;
+      if (outcome) return;
+      await new Promise<void>((resolve) => {
+        wake = resolve;
+        call.stream.resume();
+      });
+      wake = undefined;
+    }
+  }
+
+  async close(): Promise<void> {
+    const connections = [...this.#connections];
+    for (const connection of connections) connection.close();
+    await Promise.all(connections.map(({ closed }) => closed));
+  }
+
+  #call(method: DescMethod, headers: HeaderMap, listener: CallListener): GrpcCall {
+    const all = {
+      ":method": "POST",
+      ":path": `${this.#pathPrefix}/${method.parent.typeName}/${method.name}`,
+      "content-type": "application/grpc+proto",
+      te: "trailers",
+      ...headers,
+    };
+    return new GrpcCall(this.#connection(), this.address, all, listener);
+  }
+
+  #connection(): Connection {
+    for (const connection of this.#connections) if (connection.hasRoom) return connection;
+    const connection = new Connection(this.#origin);
+    this.#connections.add(connection);
+    void connection.closed.then(() => this.#connections.delete(connection));
+    return connection;
+  }
+}
+
+function encode(method: DescMethod, request: Message): Buffer {
+  const bytes = toBinary(method.input, request);
+  if (bytes.length <= limits.requestBytes) return envelope([bytes]);
+  const message = `request: is ${bytes.length} bytes, over the limit of ${limits.requestBytes}. Send less at once`;
+  throw new TurnstoreError(Code.ResourceExhausted, message, { reason: ErrorReason.LIMIT_EXCEEDED });
+}
+
+async function send(
+  { stream }: GrpcCall,
+  method: DescMethod,
+  requests: AsyncIterable<Message>,
+  signal: AbortSignal | undefined,
+): Promise<void> {
+  for await (const request of requests) {
+    if (!stream.writable) return;
+    if (!stream.write(encode(method, request))) await once(stream, "drain", { signal });
+  }
+  stream.end();
+}

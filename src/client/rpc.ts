@@ -1,0 +1,144 @@
+import type {
+  DescMessage,
+  DescMethod,
+  DescService,
+  Message,
+  MessageInitShape,
+  MessageShape,
+} from "@bufbuild/protobuf";
+import { ConversationService } from "../common/api.js";
+import { Backoff } from "./backoff.js";
+import type { Caller } from "./caller.js";
+import { checked } from "./check.js";
+import type { CallOptions } from "./options.js";
+
+type Many<T> = Iterable<T> | AsyncIterable<T>;
+
+type Rpc<Kind, I extends DescMessage, O extends DescMessage> = Kind extends "unary"
+  ? (request: MessageInitShape<I>, options?: CallOptions) => Promise<MessageShape<O>>
+  : Kind extends "server_streaming"
+    ? (request: MessageInitShape<I>, options?: CallOptions) => AsyncGenerator<MessageShape<O>, void>
+    : Kind extends "client_streaming"
+      ? (requests: Many<MessageInitShape<I>>, options?: CallOptions) => Promise<MessageShape<O>>
+      : (requests: Many<MessageInitShape<I>>, options?: CallOptions) => AsyncGenerator<MessageShape<O>, void>;
+
+/** A method for each RPC of a service. */
+export type Rpcs<Service extends DescService> = {
+  [Name in keyof Service["method"]]: Rpc<
+    Service["method"][Name]["methodKind"],
+    Service["method"][Name]["input"],
+    Service["method"][Name]["output"]
+  >;
+};
+
+type Init = MessageInitShape<DescMessage>;
+
+// Browsers offer crypto.randomUUID on secure pages only.
+const randomHex = () =>
+  Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join(
+    "",
+  );
+
+let idPrefix: string | undefined;
+let idCount = 0;
+
+/** An id that no other process makes. */
+function uniqueId(): string {
+  idPrefix ??= randomHex();
+  return `${idPrefix}-${(idCount++).toString(36)}`;
+}
+
+/** A checked copy of the request, with a request id if it takes one and has none. */
+function prepare(method: DescMethod, init: Init): Message {
+  const request: Message & { requestId?: string } = checked(method.input, init);
+  if (request.requestId === "") request.requestId = uniqueId();
+  return request;
+}
+
+async function* prepareAll(
+  method: DescMethod,
+  inits: Many<Init>,
+  requestId?: string,
+): AsyncGenerator<Message> {
+  let first = true;
+  for await (const init of inits) {
+    const request: Message & { requestId?: string } = checked(method.input, init);
+    if (first && requestId && request.requestId === "") request.requestId = requestId;
+    first = false;
+    yield request;
+  }
+}
+
+/** Tries a stream again until its first answer. After that only its reader knows how to go on. */
+async function* retryOpening(
+  caller: Caller,
+  options: CallOptions | undefined,
+  open: (options: CallOptions) => AsyncIterable<Message>,
+): AsyncGenerator<Message, void> {
+  const scope = caller.scope(options);
+  let backoff: Backoff | undefined;
+  let begun = false;
+  try {
+    for (;;) {
+      try {
+        for await (const response of open({ signal: scope.signal, headers: options?.headers })) {
+          begun = true;
+          yield response;
+        }
+        return;
+      } catch (error) {
+        backoff ??= new Backoff();
+        await caller.pauseOrThrow(
+          error,
+          backoff,
+          begun ? 0 : (options?.retryMs ?? caller.retryMs),
+          scope.signal,
+        );
+      }
+    }
+  } finally {
+    scope.abort();
+  }
+}
+
+function rpc(caller: Caller, method: DescMethod): unknown {
+  switch (method.methodKind) {
+    case "unary": {
+      // A deletion takes its request id with it, so a repeat must accept that the conversation is gone.
+      const deletes = method === ConversationService.method.deleteConversation;
+      return (init: Init = {}, options?: CallOptions) => {
+        try {
+          const request = prepare(method, init);
+          const again = deletes ? { ...request, allowMissing: true } : request;
+          return caller.unary(method, request, options, again);
+        } catch (error) {
+          return Promise.reject(error);
+        }
+      };
+    }
+    case "server_streaming":
+      return async function* (init: Init = {}, options?: CallOptions) {
+        const request = prepare(method, init);
+        yield* retryOpening(caller, options, (attempt) => caller.stream(method, [request], attempt));
+      };
+    case "client_streaming":
+      return async (inits: Many<Init>, options?: CallOptions) => {
+        const requestId = uniqueId();
+        // Only an array can be sent a second time.
+        const retry = Array.isArray(inits) ? options : { ...options, retryMs: 0 };
+        const open = (attempt: CallOptions) =>
+          caller.stream(method, prepareAll(method, inits, requestId), attempt);
+        let answer: Message | undefined;
+        for await (const response of retryOpening(caller, retry, open)) answer = response;
+        return answer;
+      };
+    case "bidi_streaming":
+      return (inits: Many<Init>, options?: CallOptions) =>
+        caller.stream(method, prepareAll(method, inits), options);
+  }
+}
+
+export function rpcsOf<Service extends DescService>(caller: Caller, service: Service): Rpcs<Service> {
+  const entries = service.methods.map((method) => [method.localName, rpc(caller, method)]);
+  return Object.fromEntries(entries);
+}

@@ -1,0 +1,128 @@
+import type { DescMethod, MessageInitShape, Message as Proto } from "@bufbuild/protobuf";
+import {
+  ConversationService,
+  EventKind,
+  type Message,
+  SubscribeRequestSchema,
+  type SubscribeResponse,
+  WatchConversationsRequestSchema,
+  type WatchConversationsResponse,
+} from "../common/api.js";
+import { Backoff } from "./backoff.js";
+import type { Caller } from "./caller.js";
+import { checked } from "./check.js";
+import { isTransient, type TurnstoreError, unreachable } from "./errors.js";
+import type { CallOptions } from "./options.js";
+
+export interface SubscribeOptions extends Pick<CallOptions, "headers"> {
+  /** Ends the loop, without an error. So does closing the client. */
+  signal?: AbortSignal;
+  /** How long an outage may last. Default: the client's until the first frame, then for ever. */
+  retryMs?: number;
+  /** A connection that sends nothing for so long is dead. Default 40,000: over two heartbeats. */
+  silenceMs?: number;
+  /** Called each time the connection is lost or cannot be made. A caught-up mark says that it is back. */
+  onDisconnect?: (error: TurnstoreError) => void;
+}
+
+/** Reads a stream without end. `request` is asked before each connection. */
+async function* reconnecting<Frame extends Proto>(
+  caller: Caller,
+  method: DescMethod,
+  request: () => Proto,
+  { signal, headers, retryMs, silenceMs = 40_000, onDisconnect }: SubscribeOptions = {},
+): AsyncGenerator<Frame, void> {
+  let patienceMs = retryMs ?? caller.retryMs;
+  let backoff: Backoff | undefined;
+  const stopped = () => signal?.aborted || caller.closed;
+  while (!stopped()) {
+    const scope = caller.scope({ signal });
+    // Time that the reader spends on a frame is not silence.
+    let waitingSince: number | undefined = performance.now();
+    const watchdog = setInterval(
+      () => {
+        if (waitingSince === undefined || performance.now() - waitingSince < silenceMs) return;
+        scope.abort(unreachable(caller.address, `no heartbeat for ${silenceMs} ms`));
+      },
+      Math.min(silenceMs / 4, 10_000),
+    );
+    let failure: unknown;
+    try {
+      for await (const frame of caller.stream(method, [request()], { signal: scope.signal, headers })) {
+        if (stopped()) return;
+        patienceMs = retryMs ?? Number.POSITIVE_INFINITY;
+        backoff = undefined;
+        waitingSince = undefined;
+        yield frame as Frame;
+        waitingSince = performance.now();
+      }
+      failure = unreachable(caller.address, "the stream ended early");
+    } catch (error) {
+      failure = error;
+    } finally {
+      clearInterval(watchdog);
+      scope.abort();
+    }
+    if (stopped()) return;
+    if (isTransient(failure)) onDisconnect?.(failure);
+    backoff ??= new Backoff();
+    await caller.pauseOrThrow(failure, backoff, patienceMs, signal);
+  }
+}
+
+export function endsConversation(kind: EventKind): boolean {
+  return kind === EventKind.DELETED || kind === EventKind.EXPIRED;
+}
+
+export async function* subscribe(
+  caller: Caller,
+  init: MessageInitShape<typeof SubscribeRequestSchema>,
+  options?: SubscribeOptions,
+): AsyncGenerator<SubscribeResponse, void> {
+  let request = checked(SubscribeRequestSchema, init);
+  let begun: Message[] = [];
+  const connect = () => {
+    begun = [];
+    return request;
+  };
+  // No cursor: the conversation does not exist yet, so all that it will hold is new.
+  const resumeAfter = (cursor: string) => {
+    request = { ...request, cursor, fromBeginning: cursor === "" };
+  };
+  const method = ConversationService.method.subscribe;
+  for await (const response of reconnecting<SubscribeResponse>(caller, method, connect, options)) {
+    const { frame } = response;
+    let last = false;
+    if (frame.case === "event") {
+      const event = frame.value;
+      if (begun.length > 0) event.messages = begun.concat(event.messages);
+      begun = event.more ? event.messages : [];
+      if (event.more) continue;
+      resumeAfter(event.cursor);
+      last = endsConversation(event.kind);
+    } else if (frame.case === "caughtUp" || frame.case === "heartbeat") {
+      resumeAfter(frame.value.cursor || request.cursor);
+      last = frame.case === "caughtUp" && request.stopWhenCaughtUp;
+    }
+    yield response;
+    if (last) return;
+  }
+}
+
+export async function* watchConversations(
+  caller: Caller,
+  init: MessageInitShape<typeof WatchConversationsRequestSchema> = {},
+  options?: SubscribeOptions,
+): AsyncGenerator<WatchConversationsResponse, void> {
+  let request = checked(WatchConversationsRequestSchema, init);
+  const method = ConversationService.method.watchConversations;
+  for await (const frame of reconnecting<WatchConversationsResponse>(
+    caller,
+    method,
+    () => request,
+    options,
+  )) {
+    if (frame.cursor) request = { ...request, cursor: frame.cursor, fromBeginning: false };
+    yield frame;
+  }
+}
