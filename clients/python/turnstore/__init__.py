@@ -1,0 +1,42 @@
+"""A client for Turnstore. `turnstore.v1` has the generated messages."""
+
+from turnstore._async.client import AsyncTurnstore
+from turnstore._async.reply import AsyncReply
+from turnstore._errors import (
+    AlreadyExistsError,
+    ConflictError,
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    NotFoundError,
+    PermissionDeniedError,
+    ResourceExhaustedError,
+    RunLostError,
+    TurnstoreError,
+    UnauthenticatedError,
+    UnavailableError,
+)
+from turnstore._providers import Context, Format
+from turnstore._sync.client import Turnstore
+from turnstore._sync.reply import Reply
+
+__all__ = [
+    "AlreadyExistsError",
+    "AsyncReply",
+    "AsyncTurnstore",
+    "ConflictError",
+    "Context",
+    "DataLossError",
+    "FailedPreconditionError",
+    "Format",
+    "InvalidArgumentError",
+    "NotFoundError",
+    "PermissionDeniedError",
+    "Reply",
+    "ResourceExhaustedError",
+    "RunLostError",
+    "Turnstore",
+    "TurnstoreError",
+    "UnauthenticatedError",
+    "UnavailableError",
+]

@@ -1,0 +1,68 @@
+"""A channel for the generated stubs that adds the token, request ids, retries and typed errors."""
+
+from __future__ import annotations
+
+import copy
+import uuid
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import grpc
+
+from turnstore import _asyncio as runtime
+from turnstore import v1 as pb
+from turnstore._connection import Backoff
+from turnstore._errors import TurnstoreError
+
+Metadata = Iterable[tuple[str, str | bytes]]
+
+
+@dataclass(frozen=True)
+class AsyncChannel:
+    raw: Any
+    token: str | Callable[[], str] | None
+    timeout: float
+    retry_for: Callable[[], float]
+    """Asked after each failure, so that a caller can lose patience with a call in progress."""
+
+    def stub(self, generated: Callable[[Any], Any]) -> Any:
+        return generated(self)
+
+    def unary_unary(self, *args: Any, **kwargs: Any) -> Any:
+        return partial(self._call, self.raw.unary_unary(*args, **kwargs))
+
+    def unary_stream(self, *args: Any, **kwargs: Any) -> Any:
+        return partial(self._open, self.raw.unary_stream(*args, **kwargs))
+
+    def stream_unary(self, *args: Any, **kwargs: Any) -> Any:
+        return partial(self._open, self.raw.stream_unary(*args, **kwargs))
+
+    def stream_stream(self, *args: Any, **kwargs: Any) -> Any:
+        return partial(self._open, self.raw.stream_stream(*args, **kwargs))
+
+    def _open(self, method: Any, *args: Any, metadata: Metadata | None = None, **options: Any) -> Any:
+        token = self.token() if callable(self.token) else self.token
+        bearer = [("authorization", f"Bearer {token.strip()}")] if token else []
+        return method(*args, metadata=(*bearer, *(metadata or ())), **options)
+
+    async def _call(self, method: Any, request: Any, timeout: float | None = None, **options: Any) -> Any:
+        if getattr(request, "request_id", None) == "":
+            request = copy.copy(request)
+            request.request_id = uuid.uuid4().hex
+        timeout = self.timeout if timeout is None else timeout
+        backoff = Backoff()
+        while True:
+            try:
+                return await self._open(method, request, timeout=timeout - backoff.elapsed, **options)
+            except grpc.RpcError as failure:
+                error = TurnstoreError.from_rpc(failure)
+                pause = backoff.next_pause()
+                if not error.retryable or backoff.elapsed + pause > min(timeout, self.retry_for()):
+                    raise error from None
+            await runtime.sleep(pause)
+            if isinstance(request, pb.DeleteConversationRequest):
+                # The attempt that went unanswered may have deleted it, request id and all.
+                request = copy.copy(request)
+                request.allow_missing = True

@@ -1,0 +1,103 @@
+"""Turns a model's chunks into the deltas of a live reply."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Iterable
+from itertools import groupby
+from typing import Any, Literal
+
+from turnstore import v1 as pb
+
+Change = Literal["text", "reasoning", "arguments", "signature"]
+
+# With each delta weighing 128 bytes more than it has, a full backlog is under the 10,000 of a request.
+_BACKLOG_BYTES = 1024 * 1024
+_DELTA_OVERHEAD = 128
+
+
+class DeltaQueue:
+    """One thread may add while another takes."""
+
+    def __init__(self, parts: Iterable[pb.Part]) -> None:
+        self._kinds: list[str | None] = []
+        self._last_is_signed = False
+        self._halves: dict[tuple[int, Change], str] = {}
+        self._queue: deque[pb.Delta] = deque()
+        self._added_bytes = self._taken_bytes = 0
+        for part in parts:
+            self._note(part)
+
+    @property
+    def full(self) -> bool:
+        return self._added_bytes - self._taken_bytes >= _BACKLOG_BYTES
+
+    def add_part(self, part: pb.Part) -> int:
+        self._push(pb.Delta(part=len(self._kinds), whole_part=part))
+        self._note(part)
+        return len(self._kinds) - 1
+
+    def add_prose(self, kind: Literal["text", "reasoning"], chunk: str) -> None:
+        """Continues the last part if it is of this kind and unsigned, else starts one."""
+        if not chunk:
+            return
+        if self._kinds[-1:] != [kind] or self._last_is_signed:
+            self.add_part(pb.Part(text="") if kind == "text" else pb.Part(reasoning=pb.Reasoning()))
+        self._extend(len(self._kinds) - 1, kind, chunk)
+
+    def add_arguments(self, chunk: str, part: int | None) -> None:
+        calls = [position for position, kind in enumerate(self._kinds) if kind == "tool_call"]
+        if not calls or (part is not None and part not in calls):
+            raise ValueError("arguments belong to a part that tool_call() has begun")
+        self._extend(calls[-1] if part is None else part, "arguments", chunk)
+
+    def add_signature(self, chunk: str) -> None:
+        if not self._kinds:
+            raise ValueError("a signature belongs to a part, and the reply has none yet")
+        self._extend(len(self._kinds) - 1, "signature", chunk)
+        self._last_is_signed |= bool(chunk)
+
+    def end(self) -> None:
+        """Halves that were never completed become U+FFFD."""
+        while self._halves:
+            (part, change), _ = self._halves.popitem()
+            self._push(_delta(part, change, "\ufffd"))
+
+    def take(self) -> list[pb.Delta]:
+        """What has been added since the last take, with neighbouring chunks joined."""
+        taken = [self._queue.popleft() for _ in range(len(self._queue))]
+        self._taken_bytes += sum(map(_weight, taken))
+        joined: list[pb.Delta] = []
+        for (part, change), run in groupby(taken, lambda delta: (delta.part, delta.WhichOneof("change"))):
+            if change is None or change == "whole_part":
+                joined += run
+            else:
+                joined.append(_delta(part, change, "".join(getattr(delta, change) for delta in run)))
+        return joined
+
+    def _note(self, part: pb.Part) -> None:
+        self._kinds.append(part.WhichOneof("kind"))
+        self._last_is_signed = bool(part.signature)
+
+    def _extend(self, part: int, change: Change, chunk: str) -> None:
+        # A stream of JSON chunks can cut an emoji between its two escapes: the first half waits here.
+        text = self._halves.pop((part, change), "") + chunk
+        if "\ud800" <= text[-1:] <= "\udbff":
+            text, self._halves[part, change] = text[:-1], text[-1]
+        if text:
+            self._push(
+                _delta(part, change, text.encode("utf-16", "surrogatepass").decode("utf-16", "replace"))
+            )
+
+    def _push(self, delta: pb.Delta) -> None:
+        self._added_bytes += _weight(delta)
+        self._queue.append(delta)
+
+
+def _delta(part: int, change: str, text: str) -> pb.Delta:
+    fields: dict[str, Any] = {change: text}
+    return pb.Delta(part=part, **fields)
+
+
+def _weight(delta: pb.Delta) -> int:
+    return delta.ByteSize() + _DELTA_OVERHEAD

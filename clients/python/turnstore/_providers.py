@@ -1,0 +1,79 @@
+"""Providers' dicts, to and from the JSON text that travels."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, get_args
+
+from turnstore import v1 as pb
+
+Format = Literal["openai-chat", "openai-responses", "anthropic", "gemini", "ai-sdk", "ai-sdk-ui"]
+
+
+@dataclass(frozen=True)
+class Context:
+    """What to send to the model next."""
+
+    body: dict[str, Any]
+    """The request-body fields of that API, ready for `**`."""
+    token_count: int
+    cut_id: str
+    """Pass it to the next `context()`, so that the provider's prompt cache keeps hitting."""
+    head_id: str
+    """Pass it as `expected_head_id` with the answer, to be refused if the conversation has moved on."""
+    notes: Sequence[pb.Note]
+    """Whatever was left out or changed."""
+
+
+def format_number(name: Format) -> pb.Format.ValueType:
+    if name not in get_args(Format):
+        raise ValueError(f"format must be one of {', '.join(get_args(Format))}, not {name!r}")
+    return pb.Format.Value("FORMAT_" + name.upper().replace("-", "_"))
+
+
+def content_fields(
+    messages: Any, format: Format | None, parent_id: str = "", new_root: bool = False
+) -> dict[str, Any]:
+    """The `messages` or the `provider` of a write."""
+    if format is not None:
+        provider = pb.ProviderInput(
+            format=format_number(format), json=_to_json(messages), parent_id=parent_id, new_root=new_root
+        )
+        return {"provider": provider}
+    typed = list(messages) if isinstance(messages, Sequence) else [messages]
+    if not all(isinstance(message, pb.Message) for message in typed):
+        raise TypeError('messages must be turnstore.v1.Message, or come with a format such as "openai-chat"')
+    if typed and (parent_id or new_root):
+        typed[0], first = pb.Message(), typed[0]
+        typed[0].CopyFrom(first)
+        typed[0].MergeFrom(pb.Message(parent_id=parent_id, new_root=new_root))
+    return {"messages": typed}
+
+
+def join_pages(pages: Sequence[str]) -> dict[str, Any]:
+    """One request body from the pages of a chain, oldest first."""
+    body: dict[str, Any] = {}
+    for page in pages:
+        for key, value in json.loads(page).items():
+            if key in body and key in ("messages", "input", "contents"):
+                body[key] += value
+            else:
+                body.setdefault(key, value)
+    return body
+
+
+def _to_json(value: Any) -> str:
+    text = json.dumps(value, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_plain)
+    # Protobuf refuses a lone surrogate. As an escape it reaches the server, which mends it with a note.
+    return text.encode(errors="backslashreplace").decode()
+
+
+def _plain(value: Any) -> Any:
+    """The providers' SDKs answer with pydantic models."""
+    if hasattr(value, "model_dump"):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    if isinstance(value, Mapping):
+        return dict(value)
+    raise TypeError(f"{type(value).__name__} cannot be written as JSON")
