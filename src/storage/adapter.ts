@@ -14,7 +14,7 @@ const storedKey = (key: string): string =>
 /** Keyv passes an object through untouched, and deserialises a string. */
 function present<Value>(key: string, bytes: Uint8Array | undefined): StoredData<Value> | undefined {
   if (!bytes) return undefined;
-  return RECORD_KEY.test(key) ? { value: bytes as Value } : Buffer.from(bytes).toString();
+  return (RECORD_KEY.test(key) ? { value: bytes } : Buffer.from(bytes).toString()) as StoredData<Value>;
 }
 
 /**
@@ -43,13 +43,13 @@ export class DriverAdapter extends EventEmitter implements Backend {
 
   async get<Value>(key: string): Promise<StoredData<Value> | undefined> {
     const [bytes] = await this.#open.read([storedKey(key)]);
-    return present(key, bytes);
+    return present<Value>(key, bytes);
   }
 
   async getMany<Value>(keys: string[]): Promise<StoredData<Value | undefined>[]> {
     if (keys.length === 0) return [];
     const values = await this.#open.read(keys.map(storedKey));
-    return keys.map((key, index) => present(key, values[index]));
+    return keys.map((key, index) => present<Value>(key, values[index]));
   }
 
   async set(key: string, data: string | { value: unknown }): Promise<void> {

@@ -49,3 +49,19 @@ export function reasonOf(error: unknown): string {
   const text = error instanceof Error ? error.message || error.name : String(error);
   return text.replace(/\s*\n[\s\S]*/, "").replace(/(:\/\/[^\s:/@]*:)\S*@/g, "$1***@");
 }
+
+/** Rejects if `work` has not settled in time. The work itself goes on. */
+export function withDeadline<Result>(work: Promise<Result>, timeoutMs: number): Promise<Result> {
+  return new Promise((resolve, reject) => {
+    // The extra turn reads an answer that arrived while this process was too busy to look.
+    const expire = () => setImmediate(() => reject(new Error(`The store did not answer in ${timeoutMs} ms`)));
+    const timer = setTimeout(expire, timeoutMs);
+    work.then(resolve, reject).finally(() => clearTimeout(timer));
+  });
+}
+
+/** Node's own error for a bad URL carries the text, password and all. */
+export function parseUrl(text: string, what: string): URL {
+  if (URL.canParse(text)) return new URL(text);
+  throw new Error(`The ${what} URL is malformed: check its port, and percent-encode its password`);
+}

@@ -1,8 +1,9 @@
-import { fileURLToPath } from "node:url";
 import { Keyv, type KeyvStoreAdapter } from "keyv";
 import { DriverAdapter } from "./adapter.js";
 import type { Backend } from "./backend.js";
-import type { Driver, StoreOptions } from "./driver.js";
+import type { StoreOptions } from "./driver.js";
+import { openDriver } from "./open.js";
+import { isKeyv } from "./wrapper/keyv.js";
 
 export * from "./backend.js";
 export type { StoreOptions } from "./driver.js";
@@ -15,7 +16,11 @@ export async function openStore(
   target: string | KeyvStoreAdapter | Keyv,
   options: StoreOptions = {},
 ): Promise<Keyv> {
-  const store = await openBackend(target, { timeoutMs: 5000, allowEviction: false, ...options });
+  const { timeoutMs = 5000, allowEviction = false } = options;
+  if (!(timeoutMs > 0 && timeoutMs < 2 ** 31)) throw new RangeError("timeoutMs must be a positive number");
+  const isModule = typeof target === "string" && target.startsWith("module:");
+  const source = isModule ? await (await import("./wrapper/module.js")).loadAdapter(target) : target;
+  const store = capable(source) ?? new DriverAdapter(await openDriver(source, { timeoutMs, allowEviction }));
   return new Keyv({
     store,
     namespace: undefined,
@@ -28,37 +33,14 @@ export async function openStore(
 
 /** The adapter behind a Keyv from `openStore`, with its commits, scans and notifications. */
 export function backendOf(keyv: Keyv): Backend {
-  if (!isBackend(keyv.store)) throw new TypeError("This Keyv cannot commit: pass it through openStore first");
-  return keyv.store;
+  const backend = capable(keyv);
+  if (!backend) throw new TypeError("This Keyv cannot commit: pass it through openStore first");
+  return backend;
 }
 
-function isBackend(store: unknown): store is Backend {
+/** The target's own adapter, if it has the capability already. */
+function capable(target: string | KeyvStoreAdapter | Keyv): Backend | undefined {
+  const store: unknown = isKeyv(target) ? target.store : target;
   const { commit, scan } = (store ?? {}) as Partial<Backend>;
-  return typeof commit === "function" && typeof scan === "function";
-}
-
-async function openBackend(
-  target: string | KeyvStoreAdapter | Keyv,
-  options: StoreOptions,
-): Promise<Backend> {
-  if (typeof target === "string") return new DriverAdapter(await openDriver(target, options));
-  const store: unknown = "store" in target ? target.store : target;
-  if (isBackend(store)) return store;
-  throw new Error("This keyv adapter cannot commit");
-}
-
-async function openDriver(target: string, _options: StoreOptions): Promise<Driver> {
-  const scheme = /^([a-z][a-z0-9+.-]+):/i.exec(target)?.[1]?.toLowerCase();
-  switch (scheme) {
-    case undefined:
-    case "file":
-      if (!target) throw new Error("The store is an empty string: name a folder or a URL");
-      return (await import("./folder.js")).openFolder(scheme ? fileURLToPath(target) : target);
-    case "memory":
-      return new (await import("./memory.js")).MemoryDriver();
-    default:
-      throw new Error(
-        `Unknown kind of store "${scheme}:": use a folder, memory:, postgres://, redis:// or module:`,
-      );
-  }
+  return typeof commit === "function" && typeof scan === "function" ? (store as Backend) : undefined;
 }

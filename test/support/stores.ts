@@ -1,6 +1,11 @@
+import { execFile } from "node:child_process";
+import { randomUUID } from "node:crypto";
 import { mkdtemp, rm } from "node:fs/promises";
 import { tmpdir } from "node:os";
 import { join } from "node:path";
+import { promisify } from "node:util";
+import { needs } from "./needs.js";
+import { projectRoot } from "./process.js";
 
 export interface TestStore {
   /** For `openStore` and for `--store`. */
@@ -11,7 +16,7 @@ export interface TestStore {
 
 export interface StoreKind {
   readonly name: string;
-  /** For `describe.skipIf(!kind.available)`. */
+  /** For `describe.skipIf(!kind.available)`. The servers come from `eval "$(.ci/services start)"`. */
   readonly available: boolean;
   /** Whether several processes may open one store at once. */
   readonly shared: boolean;
@@ -19,9 +24,75 @@ export interface StoreKind {
   create(): Promise<TestStore>;
 }
 
-async function createFolder(): Promise<TestStore> {
+export const uniqueName = () => `test_${randomUUID().replaceAll("-", "").slice(0, 12)}`;
+
+export async function createFolder(): Promise<TestStore> {
   const url = await mkdtemp(join(tmpdir(), "turnstore-"));
   return { url, destroy: () => rm(url, { recursive: true, force: true }) };
+}
+
+async function createWrapped(): Promise<TestStore> {
+  const { url, destroy } = await createFolder();
+  return { url: `module:${projectRoot}test/support/file-adapter.mjs#${url}`, destroy };
+}
+
+function withParameter(server: string, name: string, value: string): string {
+  const url = new URL(server);
+  url.searchParams.set(name, value);
+  return url.href;
+}
+
+/** Runs SQL on a connection of its own, and returns the rows. */
+export async function sql(url: string, text: string) {
+  const client = new (await import("pg")).default.Client(url);
+  await client.connect();
+  return (await client.query(text).finally(() => client.end())).rows;
+}
+
+/** Runs one command on one Redis node. */
+export async function redis<Reply>(url: string, ...command: string[]) {
+  const { createClient } = await import("@keyv/redis");
+  const client = await createClient({ url, socket: { reconnectStrategy: false } }).connect();
+  return client.sendCommand<Reply>(command).finally(() => client.destroy());
+}
+
+export async function clusterNodes(url: string): Promise<string[]> {
+  const slots = await redis<[number, number, [string, number]][]>(url, "CLUSTER", "SLOTS");
+  return slots.map(([, , [host, port]]) => `redis://${host}:${port}`);
+}
+
+function createSchema(server: string): TestStore {
+  const schema = uniqueName();
+  return {
+    url: withParameter(server, "schema", schema),
+    destroy: async () => void (await sql(server, `DROP SCHEMA IF EXISTS ${schema} CASCADE`)),
+  };
+}
+
+const DELETE_MATCHING = `#!lua flags=allow-cross-slot-keys
+for _, key in ipairs(redis.call('KEYS', ARGV[1])) do redis.call('UNLINK', key) end`;
+
+export function createPrefix(server: string, nodes = async (url: string) => [url]): TestStore {
+  const prefix = uniqueName();
+  return {
+    url: withParameter(server, "prefix", prefix),
+    async destroy() {
+      for (const node of await nodes(server)) await redis(node, "EVAL", DELETE_MATCHING, "0", `${prefix}:*`);
+    },
+  };
+}
+
+function served(name: string, variable: string, create: (server: string) => TestStore): StoreKind {
+  let available: boolean | undefined;
+  return {
+    name,
+    shared: true,
+    get available() {
+      available ??= needs(`${name} (${variable})`, process.env[variable]);
+      return available;
+    },
+    create: async () => create(process.env[variable] ?? ""),
+  };
 }
 
 export const storeKinds: readonly StoreKind[] = [
@@ -32,4 +103,45 @@ export const storeKinds: readonly StoreKind[] = [
     create: async () => ({ url: "memory:", destroy: async () => {} }),
   },
   { name: "folder", available: true, shared: true, create: createFolder },
+  { name: "keyv-wrapper", available: true, shared: false, create: createWrapped },
+  served("postgres", "TEST_POSTGRES_URL", createSchema),
+  served("pgbouncer", "TEST_PGBOUNCER_URL", createSchema),
+  served("redis", "TEST_REDIS_URL", createPrefix),
+  served("redis-cluster", "TEST_REDIS_CLUSTER_URL", (server) => createPrefix(server, clusterNodes)),
 ];
+
+export function storeKind(name: string): StoreKind {
+  const kind = storeKinds.find((each) => each.name === name);
+  if (!kind) throw new Error(`No kind of store is named ${name}`);
+  return kind;
+}
+
+/** A server that one test owns and may break. It flushes every write, and keeps its port and data. */
+export interface PrivateServer extends TestStore {
+  /** Ends it as a crash would. */
+  stop(): Promise<void>;
+  /** Resolves when it serves again. */
+  start(): Promise<void>;
+  restart(): Promise<void>;
+}
+
+export const canStartServers = () => needs("the servers of .ci/services", process.env.TEST_PRIVATE_SERVERS);
+
+export async function startPrivateServer(
+  name: "postgres" | "redis" | "redis-cluster",
+): Promise<PrivateServer> {
+  const folder = await createFolder();
+  const env = { ...process.env, SERVICES_DIR: folder.url };
+  const run = async (action: string) =>
+    (await promisify(execFile)(`${projectRoot}.ci/services`, [action, name], { env })).stdout;
+  const stop = async () => void (await run("stop"));
+  const start = async () => void (await run("start"));
+  const destroy = () => stop().then(folder.destroy);
+  try {
+    const url = /_URL=(\S+)/.exec(await run("start"))?.[1] ?? "";
+    return { url, stop, start, restart: () => stop().then(start), destroy };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}

@@ -1,0 +1,45 @@
+const REFRESH_MS = 10_000;
+/** A slower answer says little about when the server read its clock. */
+const USEFUL_ROUND_TRIP_MS = 200;
+/** A smaller step back is noise in the estimate, and is waited out. A larger one is the server's clock being set. */
+const JITTER_MS = 1000;
+
+/** A server's clock, as an offset from this process's monotonic one. */
+export class ServerClock {
+  readonly #ask: () => Promise<number>;
+  #timer: NodeJS.Timeout | undefined;
+  #offset = 0;
+  #roundTrip = Number.POSITIVE_INFINITY;
+  #last = 0;
+
+  constructor(ask: () => Promise<number>) {
+    this.#ask = ask;
+  }
+
+  async start(): Promise<void> {
+    // The first answer also pays for a connection.
+    await this.#refresh();
+    await this.#refresh();
+    // While the store is down, the last offset serves.
+    this.#timer = setInterval(() => this.#refresh().catch(() => {}), REFRESH_MS).unref();
+  }
+
+  async #refresh(): Promise<void> {
+    const sent = performance.now();
+    const time = await this.#ask();
+    const roundTrip = performance.now() - sent;
+    if (roundTrip > Math.max(USEFUL_ROUND_TRIP_MS, 2 * this.#roundTrip)) return;
+    this.#roundTrip = roundTrip;
+    this.#offset = time - (sent + roundTrip / 2);
+  }
+
+  now(): number {
+    const estimate = Math.round(performance.now() + this.#offset);
+    if (estimate > this.#last || estimate < this.#last - JITTER_MS) this.#last = estimate;
+    return this.#last;
+  }
+
+  stop(): void {
+    clearInterval(this.#timer);
+  }
+}

@@ -1,0 +1,133 @@
+// Every record key and index entry of the stored format. docs/architecture.md has the map.
+import { hash } from "node:crypto";
+import { crc32 } from "node:zlib";
+import { SHARDS } from "./backend.js";
+
+/** An id as one segment of a key: itself if it is plain, else `~` and its base64url. */
+export function segment(id: string): string {
+  return /^[\w.-]+$/.test(id) ? id : `~${Buffer.from(id).toString("base64url")}`;
+}
+
+export function idOfSegment(text: string): string {
+  return text.startsWith("~") ? Buffer.from(text.slice(1), "base64url").toString() : text;
+}
+
+/** A number whose text sorts as it does. */
+export const ordinal = (value: number): string => value.toString(16).padStart(8, "0");
+
+const HALF = 2 ** 28;
+/** The same for a time. Two halves, because V8 prints small integers far faster. */
+export const instant = (time: number): string =>
+  (Math.floor(time / HALF) + HALF).toString(16).slice(1) + ((time % HALF) + HALF).toString(16).slice(1);
+
+export const numberOf = (text: string): number => Number.parseInt(text, 16);
+
+/** The bounds of everything that begins with a prefix. */
+export function under(prefix: string): { after: string; before: string } {
+  const next = String.fromCharCode(prefix.charCodeAt(prefix.length - 1) + 1);
+  return { after: prefix, before: prefix.slice(0, -1) + next };
+}
+
+/** Where a conversation's or a session's guard is. */
+export interface Address {
+  readonly tenant: string;
+  readonly id: string;
+  readonly key: string;
+}
+
+function addressOf(kind: string, tenant: string, id: string): Address {
+  const name = `${kind}/${segment(tenant)}/${segment(id)}`;
+  return { tenant, id, key: `${(crc32(name) % SHARDS).toString(16)}:${name}` };
+}
+
+export const conversationAddress = (tenant: string, id: string): Address => addressOf("h", tenant, id);
+export const sessionAddress = (tenant: string, id: string): Address => addressOf("s", tenant, id);
+
+export const FORMAT_KEY = "0:format";
+
+/** A uid begins with its conversation's shard, and a tree's name with its uid. */
+export const uidIn = (address: Address, random: string): string => address.key.charAt(0) + random;
+export const treeAfterErase = (uid: string, version: number): string => `${uid}.${version}`;
+export const uidOfTree = (tree: string): string => tree.split(".")[0] ?? tree;
+
+const space = (name: string): string => `${name.charAt(0)}:${name.slice(1)}`;
+
+/** Records that last as long as one life of a conversation. */
+export const lifeKeys = {
+  all: (uid: string) => under(`${space(uid)}+`),
+  settings: (uid: string) => `${space(uid)}+c`,
+  state: (uid: string) => `${space(uid)}+s`,
+  lostRun: (uid: string, runId: string) => `${space(uid)}+l${segment(runId)}`,
+  outcome: (uid: string, requestId: string) =>
+    `${space(uid)}+r${hash("sha256", requestId, "base64url").slice(0, 20)}`,
+};
+
+/** Records of one tree. Branches read its messages and ids; the kinds that sort before those are its own. */
+export const treeKeys = {
+  record: space,
+  all: (tree: string) => under(`${space(tree)}/`),
+  unshared: (tree: string) => ({ after: `${space(tree)}/`, before: `${space(tree)}/m` }),
+  agentTip: (tree: string, agentId: string) => `${space(tree)}/a${segment(agentId)}`,
+  /** Followed by the child's ordinal. Only children that are not in the slot after their parent have one. */
+  children: (tree: string, parent: number, sidechain: boolean) =>
+    `${space(tree)}/${sidechain ? "h" : "c"}${ordinal(parent)}/`,
+  chunk: (tree: string, slot: number, chunk: number) => `${space(tree)}/d${ordinal(slot)}/${ordinal(chunk)}`,
+  event: (tree: string, version: number) => `${space(tree)}/e${ordinal(version)}`,
+  lineage: (tree: string) => `${space(tree)}/l`,
+  messages: (tree: string) => `${space(tree)}/m`,
+  message: (tree: string, slot: number) => `${space(tree)}/m${ordinal(slot)}`,
+  /** Only ids that do not name their own slot have one. */
+  messageId: (tree: string, id: string) => `${space(tree)}/n${segment(id)}`,
+  /** Followed by the slot's ordinal, a slash and the branch's tree. */
+  pins: (tree: string) => `${space(tree)}/p`,
+  pin: (tree: string, slot: number, branch: string) => `${space(tree)}/p${ordinal(slot)}/${branch}`,
+};
+
+export const tombstoneKey = (name: string): string => `${name.charAt(0)}:g/${name}`;
+
+/** Whose entries a range of an index holds: the tenant's, unless a session or a user is named. */
+export interface Scope {
+  readonly userId?: string | undefined;
+  readonly sessionId?: string | undefined;
+}
+
+/** Each entry is its scope's prefix, a time, an id, and what the comment adds, joined by slashes. */
+export const Index = {
+  activity: "a",
+  /** Then the tree, so that a conversation whose head is damaged can still be freed. */
+  creation: "c",
+  /** Then the uid, the version and, on a tombstone, `gone`. */
+  changes: "w",
+  sessions: "s",
+} as const;
+export type Index = (typeof Index)[keyof typeof Index];
+
+export const tenantPrefix = (index: Index, tenant: string): string => `${index}/${segment(tenant)}/`;
+
+export function scopePrefix(index: Index, tenant: string, { userId, sessionId }: Scope): string {
+  const scope = sessionId ? `s${segment(sessionId)}` : userId ? `u${segment(userId)}` : "t";
+  return `${tenantPrefix(index, tenant)}${scope}/`;
+}
+
+export function indexEntry(index: Index, address: Address, scope: Scope, time: number, tail = ""): string {
+  return `${scopePrefix(index, address.tenant, scope)}${instant(time)}/${segment(address.id)}${tail}`;
+}
+
+export function parseEntry(entry: string): { tenant: string; time: number; id: string; tail: string[] } {
+  const [, tenant = "", , time = "", id = "", ...tail] = entry.split("/");
+  return { tenant: idOfSegment(tenant), time: numberOf(time), id: idOfSegment(id), tail };
+}
+
+/** The sweeper's work list, over all tenants, by the time at which each item is due. */
+export type DueKind = "conversation" | "session" | "tree" | "tombstone";
+
+export const DUE = "d/";
+
+export function dueEntry(time: number, tenant: string, kind: DueKind, name: string): string {
+  return `${DUE}${instant(time)}/${segment(tenant)}/${kind}/${segment(name)}`;
+}
+
+export function parseDue(entry: string): { tenant: string; kind: DueKind; name: string } {
+  const [, , tenant = "", kind, name = ""] = entry.split("/");
+  return { tenant: idOfSegment(tenant), kind: kind as DueKind, name: idOfSegment(name) };
+}

@@ -1,0 +1,110 @@
+import type { PoolClient } from "pg";
+import type { Commit, Range } from "../backend.js";
+import { type Driver, parseUrl, reasonOf, type StoreOptions } from "../driver.js";
+import { RemoteDriver } from "../remote.js";
+import { Database } from "./database.js";
+import { Reader } from "./reader.js";
+import { ensureSchema, functionName } from "./schema.js";
+import { Writer } from "./writer.js";
+
+const TIME = "SELECT (extract(epoch FROM clock_timestamp()) * 1000)::float8";
+
+export async function openPostgres(target: string, { timeoutMs }: Required<StoreOptions>): Promise<Driver> {
+  const url = parseUrl(target, "PostgreSQL");
+  const schema = url.searchParams.get("schema") ?? "turnstore";
+  if (!/^[a-z_][a-z0-9_]{0,62}$/.test(schema)) {
+    throw new Error(
+      "The schema in a PostgreSQL URL must be up to 63 lower-case letters, digits and underscores",
+    );
+  }
+  const directUrl = url.searchParams.get("direct");
+  const direct = directUrl ? new Database(parseUrl(directUrl, "direct PostgreSQL"), timeoutMs) : undefined;
+  const database = new Database(url, timeoutMs);
+  const place = `PostgreSQL at ${url.host || (url.searchParams.get("host") ?? "localhost")}`;
+  try {
+    const { name, durable, pooled } = await database.use(inspect);
+    await database.use((client) => ensureSchema(client, schema));
+    await direct?.column("SELECT 1").catch((error: unknown) => {
+      throw new Error(`its direct URL failed: ${reasonOf(error)}`);
+    });
+    const listener = direct ?? (pooled ? undefined : database);
+    const description = [
+      `${place}, database ${name}, schema ${schema}: `,
+      durable
+        ? "each write is on disk before it is acknowledged"
+        : "fsync or synchronous_commit is off, so a crash can lose acknowledged writes",
+      listener ? "" : "; behind a pooler, so other replicas' writes are found by polling",
+    ].join("");
+    return await new PostgresDriver(database, listener, schema, description).start();
+  } catch (error) {
+    await database.close();
+    throw new Error(`Cannot open ${place}: ${reasonOf(error)}`, { cause: error });
+  } finally {
+    // Only its pool: listening takes a connection of its own.
+    await direct?.close();
+  }
+}
+
+async function inspect(client: PoolClient): Promise<{ name: string; durable: boolean; pooled: boolean }> {
+  const { rows } = await client.query<{ name: string; standby: boolean; durable: boolean; pid: number }>(
+    `SELECT current_database() AS name, pg_is_in_recovery() AS standby, pg_backend_pid() AS pid,
+       current_setting('fsync') = 'on' AND current_setting('synchronous_commit') <> 'off' AS durable`,
+  );
+  const [server] = rows;
+  if (!server || server.standby) throw new Error("it is a standby; name the primary");
+  // A pooler greets its clients with a process id of its own making.
+  return { ...server, pooled: server.pid !== (client as { processID?: number }).processID };
+}
+
+class PostgresDriver extends RemoteDriver implements Driver {
+  readonly description: string;
+  readonly #database: Database;
+  readonly #schema: string;
+  readonly #reader: Reader;
+  readonly #writer: Writer;
+
+  constructor(database: Database, listener: Database | undefined, schema: string, description: string) {
+    super(
+      {
+        publish: (message) => database.column("SELECT pg_notify($1, $2)", [schema, message]),
+        subscribe: listener && ((hear) => listener.subscribe(schema, hear)),
+      },
+      async () => Number((await database.column(TIME))[0]),
+    );
+    this.description = description;
+    this.#database = database;
+    this.#schema = schema;
+    this.#reader = new Reader(database, schema);
+    this.#writer = new Writer(database, schema);
+  }
+
+  read(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    return this.#reader.read(keys);
+  }
+
+  commit(commit: Commit): Promise<boolean> {
+    return this.#writer.commit(commit);
+  }
+
+  scan(range: Range): Promise<string[]> {
+    return this.#page("page_entries", range);
+  }
+
+  keys(range: Range): Promise<string[]> {
+    return this.#page("page_records", range);
+  }
+
+  #page(name: string, { after, before, limit, reverse = false }: Range): Promise<string[]> {
+    const select = `SELECT * FROM ${functionName(this.#schema, name)}($1, $2, $3, $4)`;
+    return this.#database.column(select, [after, before, limit, reverse]);
+  }
+
+  async ping(): Promise<void> {
+    await this.read(["0:"]);
+  }
+
+  override async disconnect(): Promise<void> {
+    await Promise.all([this.#writer.drain(), this.#reader.drain(), super.disconnect()]);
+    await this.#database.close();
+  }
+}

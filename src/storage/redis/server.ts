@@ -1,0 +1,166 @@
+import { createClient, createCluster } from "@keyv/redis";
+import { withDeadline } from "../driver.js";
+import type { Subscription } from "../hints.js";
+
+/** While the server is down, calls share one failure for this long rather than each dialling again. */
+const REDIAL_MS = 100;
+/** Bulk strings, whose type byte is "$", arrive as bytes. */
+const AS_BYTES = { typeMapping: { 36: Buffer } };
+/** Replies that say nothing bad about the connection or the cluster's map. */
+const HEALTHY_REFUSAL = /^(ERR|NOSCRIPT|NOPERM|OOM|MISCONF|WRONGTYPE|TRYAGAIN|BUSY)\b/;
+
+export type Command = (string | Buffer)[];
+
+interface Link {
+  send(key: string, command: Command): Promise<unknown>;
+  close(): void;
+}
+
+interface Address {
+  readonly host: string;
+  readonly port: number;
+}
+
+const ignore = (): void => {};
+
+/**
+ * A Redis, or a cluster of them. The client's own reconnection is off: it queues commands, and on a cluster
+ * it redials a dead primary for ever. A failed link is dropped, and the next call makes one with a fresh map.
+ */
+export class RedisServer {
+  isCluster = false;
+  readonly #url: URL;
+  readonly #timeoutMs: number;
+  readonly #retired = new Set<Promise<Link>>();
+  /** The URL's node, and the others last seen in its cluster. */
+  #nodes: Address[];
+  #link: Promise<Link> | undefined;
+  #subscriptions = 0;
+  #closed = false;
+
+  constructor(url: URL, timeoutMs: number) {
+    this.#url = url;
+    this.#timeoutMs = timeoutMs;
+    this.#nodes = [{ host: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || 6379) }];
+  }
+
+  async detectCluster(): Promise<void> {
+    const hello = await this.send<(Buffer | number)[]>("", ["HELLO", "2"]);
+    const fields = hello.map(String);
+    this.isCluster = fields[fields.indexOf("mode") + 1] === "cluster";
+    if (this.isCluster) this.#retire(this.#link);
+    else if (fields[fields.indexOf("role") + 1] !== "master") throw new Error("it is not a primary");
+  }
+
+  /** Sends a command to the node that holds `key`. */
+  async send<Reply>(key: string, command: Command): Promise<Reply> {
+    if (this.#closed) throw new Error("The store is closed");
+    this.#link ??= this.#dial();
+    const link = this.#link;
+    const sent = link.then((ready) => ready.send(key, command));
+    try {
+      return (await withDeadline(sent, this.#timeoutMs)) as Reply;
+    } catch (error) {
+      if (!(error instanceof Error && HEALTHY_REFUSAL.test(error.message))) this.#retireSoon(link);
+      throw error;
+    }
+  }
+
+  async subscribe(channel: string, hear: (message: string) => void): Promise<Subscription> {
+    // A cluster passes each message to every node, so any that is up will do.
+    const client = this.#client(this.#nodes[this.#subscriptions++ % this.#nodes.length]);
+    const close = () => void (client.isOpen && client.destroy());
+    try {
+      await withDeadline(
+        client.connect().then(() => client.subscribe(channel, hear)),
+        this.#timeoutMs,
+      );
+      return { ping: () => withDeadline(client.ping(), this.#timeoutMs), close };
+    } catch (error) {
+      close();
+      throw error;
+    }
+  }
+
+  async close(): Promise<void> {
+    this.#closed = true;
+    this.#retire(this.#link);
+    await Promise.all([...this.#retired].map((link) => this.#hangUp(link)));
+  }
+
+  #options(address?: Address) {
+    const { username, password, protocol, hostname } = this.#url;
+    const socket = { ...address, connectTimeout: this.#timeoutMs / 2, reconnectStrategy: false as const };
+    const servername = /[a-z]/i.test(hostname) && !hostname.includes(":") ? hostname : undefined;
+    return {
+      username: decodeURIComponent(username) || undefined,
+      password: decodeURIComponent(password) || undefined,
+      disableOfflineQueue: true,
+      socket: protocol === "rediss:" ? { ...socket, tls: true as const, servername } : socket,
+    };
+  }
+
+  #client(address: Address | undefined) {
+    const database = Number(this.#url.pathname.slice(1)) || undefined;
+    return createClient({ ...this.#options(address), database }).on("error", ignore);
+  }
+
+  #dial(): Promise<Link> {
+    const lost = () => this.#retireSoon(link);
+    const link: Promise<Link> = this.isCluster ? this.#dialCluster(lost) : this.#dialSingle(lost);
+    return link;
+  }
+
+  async #dialSingle(lost: () => void): Promise<Link> {
+    const client = this.#client(this.#nodes[0]).on("error", lost);
+    return this.#whenConnected(client.connect(), {
+      send: (_key, command) => client.sendCommand(command, AS_BYTES),
+      close: () => void (client.isOpen && client.destroy()),
+    });
+  }
+
+  async #dialCluster(lost: () => void): Promise<Link> {
+    const cluster = createCluster({
+      rootNodes: this.#nodes.map((address) => this.#options(address)),
+      defaults: this.#options(),
+      // Otherwise one dead node keeps the others from being used.
+      minimizeConnections: true,
+    });
+    cluster.on("error", ignore).on("node-error", lost);
+    const link = await this.#whenConnected(cluster.connect(), {
+      send: (key, command) => cluster.sendCommand(key, false, command, AS_BYTES),
+      close: () => cluster.destroy(),
+    });
+    const others = [...cluster.masters, ...cluster.replicas].map(({ host, port }) => ({ host, port }));
+    this.#nodes = [...this.#nodes.slice(0, 1), ...others];
+    return link;
+  }
+
+  async #whenConnected(connecting: Promise<unknown>, link: Link): Promise<Link> {
+    try {
+      await withDeadline(connecting, this.#timeoutMs);
+      return link;
+    } catch (error) {
+      link.close();
+      // A socket that was still opening outlives that.
+      connecting.then(link.close, ignore);
+      throw error;
+    }
+  }
+
+  #retireSoon(link: Promise<Link>): void {
+    if (link === this.#link) setTimeout(() => this.#retire(link), REDIAL_MS).unref();
+  }
+
+  /** Commands already sent on the link, perhaps to healthy nodes, get their time to finish. */
+  #retire(link: Promise<Link> | undefined): void {
+    if (!link || link !== this.#link) return;
+    this.#link = undefined;
+    this.#retired.add(link);
+    setTimeout(() => this.#hangUp(link), this.#timeoutMs).unref();
+  }
+
+  async #hangUp(link: Promise<Link>): Promise<void> {
+    if (this.#retired.delete(link)) await link.then((ready) => ready.close()).catch(ignore);
+  }
+}

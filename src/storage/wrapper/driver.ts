@@ -1,0 +1,229 @@
+import { randomUUID } from "node:crypto";
+import type { Keyv, KeyvStoreAdapter } from "keyv";
+import { type Commit, type Range, StorageFullError } from "../backend.js";
+import { Batcher, type Job } from "../batcher.js";
+import { type Driver, holds, LocalDriver, reasonOf, type StoreOptions, withDeadline } from "../driver.js";
+import { OrderedSet } from "../ordered-set.js";
+import { Shelf } from "./shelf.js";
+
+const RECORD = "r";
+const ENTRY = "e";
+const JOURNAL = "journal";
+const OWNER = "owner";
+const CALLS_AT_ONCE = 32;
+/** Keeps a journal of many commits under the 1 MB that the strictest stores take as a value. */
+const BATCH_BYTES = 256 * 1024;
+const NO_ROOM = /ENOSPC|EDQUOT|SQLITE_FULL|OOM command|no space left/i;
+
+/** By name on the shelf: a record as base64, "" for an index entry, or null for either's removal. */
+type Changes = Map<string, string | null>;
+
+export async function wrapAdapter(
+  target: KeyvStoreAdapter | Keyv,
+  { timeoutMs }: Required<StoreOptions>,
+): Promise<Driver> {
+  let shelf: Shelf | undefined;
+  try {
+    shelf = new Shelf(target);
+    return await new JournalDriver(shelf, timeoutMs).start();
+  } catch (error) {
+    if (shelf) await withDeadline(shelf.close(), timeoutMs).catch(() => {});
+    throw new Error(`This keyv adapter cannot serve: ${reasonOf(error)}`, { cause: error });
+  }
+}
+
+/**
+ * Gives any keyv adapter atomic commits, for one process. Commits are written as one journal value, applied
+ * key by key, and the journal removed; one found at start is applied again.
+ */
+class JournalDriver extends LocalDriver implements Driver {
+  readonly description: string;
+  readonly #shelf: Shelf;
+  readonly #timeoutMs: number;
+  readonly #owner = randomUUID();
+  readonly #keys = new OrderedSet();
+  readonly #entries = new OrderedSet();
+  readonly #commits = new Batcher<Commit, boolean>({
+    lanes: 1,
+    admit: admitSome,
+    run: (jobs) =>
+      withDeadline(
+        this.#inTurn(() => this.#write(jobs)),
+        this.#timeoutMs,
+      ),
+  });
+  /** Committed, but perhaps only in the journal. Reads look here first. */
+  #unapplied: Changes | undefined;
+  /** Whether a failed write may have left a journal that this process has not taken in. */
+  #inDoubt = true;
+  #lastTurn: Promise<unknown> = Promise.resolve();
+
+  constructor(shelf: Shelf, timeoutMs: number) {
+    super();
+    this.#shelf = shelf;
+    this.#timeoutMs = timeoutMs;
+    this.description = `keyv adapter ${shelf.adapterName}: for one process, and as durable as the adapter's own writes`;
+  }
+
+  async start(): Promise<this> {
+    await withDeadline(this.#shelf.set(OWNER, this.#owner), this.#timeoutMs);
+    if ((await this.#shelf.get(OWNER)) !== this.#owner)
+      throw new Error("it does not return what was written");
+    const names = await this.#shelf.names();
+    if (!names.includes(OWNER)) throw new Error("its iterator leaves out what was written");
+    for (const name of names) if (name !== OWNER && name !== JOURNAL) this.#index(name, true);
+    await this.#settle();
+    return this;
+  }
+
+  async read(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
+    await this.#resolveDoubt();
+    return withDeadline(
+      inGroups(keys, (key) => this.#fetch(key)),
+      this.#timeoutMs,
+    );
+  }
+
+  async #fetch(key: string): Promise<Uint8Array | undefined> {
+    // Twice, since a commit may delete and create the record while the adapter is looking.
+    for (let attempt = 0; attempt < 2; attempt++) {
+      if (!this.#keys.has(key)) return undefined;
+      const text = this.#unapplied?.get(RECORD + key) ?? (await this.#shelf.get(RECORD + key));
+      if (text !== undefined) return decode(text);
+    }
+    if (this.#keys.has(key)) throw new Error("The keyv adapter did not return a record that it was given");
+    return undefined;
+  }
+
+  commit(commit: Commit): Promise<boolean> {
+    return this.#commits.add(commit);
+  }
+
+  async #write(jobs: Job<Commit, boolean>[]): Promise<void> {
+    await this.#checkOwner();
+    await this.#settle();
+    const guarded = jobs.flatMap(({ item }) => [...item.guards.map(({ key }) => key), ...item.absent]);
+    const stored = await inGroups(guarded, (key) => this.#fetch(key));
+    const records = new Map(guarded.map((key, index) => [key, stored[index]]));
+    const changes: Changes = new Map();
+    const results = jobs.map(({ item }) => {
+      if (!holds(item, (key) => records.get(key))) return false;
+      for (const [key, value] of [...item.puts, ...item.deletes.map((gone) => [gone, undefined] as const)]) {
+        records.set(key, value);
+        changes.set(RECORD + key, value ? Buffer.from(value).toString("base64") : null);
+      }
+      for (const entry of item.addEntries) changes.set(ENTRY + entry, "");
+      for (const entry of item.removeEntries) changes.set(ENTRY + entry, null);
+      return true;
+    });
+    if (changes.size > 0) await this.#journal(changes);
+    for (const [index, job] of jobs.entries()) job.resolve(results[index] === true);
+    await this.#settle();
+  }
+
+  async #journal(changes: Changes): Promise<void> {
+    try {
+      await this.#shelf.set(JOURNAL, JSON.stringify([...changes]));
+    } catch (error) {
+      this.#inDoubt = true;
+      const full = NO_ROOM.test(reasonOf(error)) && (await this.#shelf.get(JOURNAL)) === undefined;
+      throw full ? new StorageFullError("The keyv adapter has no room", { cause: error }) : error;
+    }
+    this.#show(changes);
+  }
+
+  #show(changes: Changes): void {
+    this.#unapplied = changes;
+    for (const [name, text] of changes) this.#index(name, text !== null);
+  }
+
+  #index(name: string, present: boolean): void {
+    const set = name.startsWith(RECORD) ? this.#keys : this.#entries;
+    if (present) set.add(name.slice(1));
+    else set.delete(name.slice(1));
+  }
+
+  /** Applies and removes the journal, if there is one. */
+  async #settle(): Promise<void> {
+    if (this.#inDoubt) {
+      const journal = await this.#shelf.get(JOURNAL);
+      if (journal !== undefined) this.#show(new Map(JSON.parse(journal)));
+      this.#inDoubt = false;
+    }
+    if (!this.#unapplied) return;
+    await inGroups([...this.#unapplied], ([name, text]) =>
+      text === null ? this.#shelf.delete(name) : this.#shelf.set(name, text),
+    );
+    await this.#shelf.delete(JOURNAL);
+    this.#unapplied = undefined;
+  }
+
+  async #resolveDoubt(): Promise<void> {
+    if (this.#inDoubt)
+      await withDeadline(
+        this.#inTurn(() => this.#settle()),
+        this.#timeoutMs,
+      );
+  }
+
+  /** Callers may give up waiting, but the next write never starts while an earlier one could still land. */
+  #inTurn(work: () => Promise<void>): Promise<void> {
+    const turn = this.#lastTurn.then(work);
+    this.#lastTurn = turn.catch(() => {});
+    return turn;
+  }
+
+  async #checkOwner(): Promise<void> {
+    const owner = await this.#shelf.get(OWNER);
+    if (owner === undefined) throw new Error("The keyv adapter is down, or has lost its data");
+    if (owner !== this.#owner)
+      throw new Error("Another process has opened this keyv adapter, which serves only one");
+  }
+
+  async scan(range: Range): Promise<string[]> {
+    await this.#resolveDoubt();
+    return this.#entries.page(range);
+  }
+
+  async keys(range: Range): Promise<string[]> {
+    await this.#resolveDoubt();
+    return this.#keys.page(range);
+  }
+
+  ping(): Promise<void> {
+    return withDeadline(this.#checkOwner(), this.#timeoutMs);
+  }
+
+  async disconnect(): Promise<void> {
+    await this.#commits.drain();
+    await this.#shelf.close();
+  }
+}
+
+const decode = (text: string): Uint8Array => new Uint8Array(Buffer.from(text, "base64"));
+
+/** Maps with a bounded number of calls in flight, and leaves none in flight when it fails. */
+async function inGroups<Item, Result>(
+  items: readonly Item[],
+  call: (item: Item) => Promise<Result>,
+): Promise<Result[]> {
+  const results: Result[] = [];
+  for (let at = 0; at < items.length; at += CALLS_AT_ONCE) {
+    for (const outcome of await Promise.allSettled(items.slice(at, at + CALLS_AT_ONCE).map(call))) {
+      if (outcome.status === "rejected") throw outcome.reason;
+      results.push(outcome.value);
+    }
+  }
+  return results;
+}
+
+function admitSome(): (commit: Commit) => boolean {
+  let total = 0;
+  return (commit) => {
+    let bytes = 0;
+    for (const [key, value] of commit.puts) bytes += key.length + value.length;
+    if (total > 0 && total + bytes > BATCH_BYTES) return false;
+    total += bytes;
+    return true;
+  };
+}
