@@ -1,0 +1,94 @@
+import {
+  type Duration,
+  durationMs,
+  type Timestamp,
+  timestampDate,
+  timestampMs,
+} from "@bufbuild/protobuf/wkt";
+import { type Message, type Part, Role } from "../../client/index.js";
+
+const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
+const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
+const cents = new Intl.NumberFormat("en", { style: "currency", currency: "USD" });
+const fraction = new Intl.NumberFormat("en", {
+  style: "currency",
+  currency: "USD",
+  maximumSignificantDigits: 3,
+});
+const dateAndTime = new Intl.DateTimeFormat(undefined, { dateStyle: "medium", timeStyle: "medium" });
+const timeOnly = new Intl.DateTimeFormat(undefined, { timeStyle: "medium" });
+
+export const count = (value: number | bigint): string => whole.format(value);
+
+export const compact = (value: number | bigint): string => short.format(value);
+
+export const plural = (value: number, noun: string): string =>
+  `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
+
+export function dollars(nanoUsd: number | bigint): string {
+  const amount = Number(nanoUsd) / 1e9;
+  return (amount >= 0.1 ? cents : fraction).format(amount);
+}
+
+export function millis(ms: number): string {
+  if (ms < 1000) return `${Math.round(ms)} ms`;
+  if (ms < 60_000) return `${Number((ms / 1000).toFixed(1))} s`;
+  if (ms < 3_600_000) return `${Math.round(ms / 60_000)} min`;
+  if (ms < 172_800_000) return `${Math.round(ms / 3_600_000)} h`;
+  return `${count(ms / 86_400_000)} days`;
+}
+
+export const duration = (value?: Duration): string => (value ? millis(durationMs(value)) : "");
+
+export const fullTime = (time?: Timestamp): string => (time ? dateAndTime.format(timestampDate(time)) : "");
+
+/** Without the date, if that is today's. */
+export function clockTime(time?: Timestamp): string {
+  const today = time && timestampDate(time).toDateString() === new Date().toDateString();
+  return today ? timeOnly.format(timestampDate(time)) : fullTime(time);
+}
+
+export function ago(time: Timestamp, now: number): string {
+  const ms = now - timestampMs(time);
+  return ms < 60_000 ? "just now" : `${millis(ms)} ago`;
+}
+
+export function fromNow(time: Timestamp, now: number): string {
+  const ms = timestampMs(time) - now;
+  return ms < 60_000 ? "in < 1 min" : `in ${millis(ms)}`;
+}
+
+/** An enum's value as a word. One that is newer than this page is shown as its number. */
+export const nameIn = (names: Record<number, string>, value: number): string =>
+  names[value]?.toLowerCase().replaceAll("_", " ") ?? String(value);
+
+export const roleOf = (message: Message): string => nameIn(Role, message.role);
+
+/** One line that stands for a message. */
+export const preview = (message: Message): string => previewParts(message.parts);
+
+function previewParts(parts: Part[]): string {
+  const said = parts.filter(({ kind }) => kind.case !== "reasoning");
+  return oneLine((said.length > 0 ? said : parts).slice(0, 8).map(previewPart).join(" "));
+}
+
+export const oneLine = (text: string): string => text.slice(0, 300).replace(/\s+/g, " ").trim();
+
+function previewPart({ kind }: Part): string {
+  switch (kind.case) {
+    case "text":
+    case "json":
+      return oneLine(kind.value);
+    case "reasoning":
+      return oneLine(kind.value.text) || "[reasoning]";
+    case "toolCall":
+    case "partialToolCall":
+      return `${kind.value.name}(${oneLine(kind.value.arguments)})`;
+    case "toolResult":
+      return previewParts(kind.value.parts);
+    case "media":
+      return `[${kind.value.filename || kind.value.mediaType || "file"}]`;
+    default:
+      return "[provider block]";
+  }
+}

@@ -1,0 +1,71 @@
+import type { ComponentChildren, VNode } from "preact";
+import { useMemo, useState } from "preact/hooks";
+import { indentJson, jsonTokens } from "../model/json-text.js";
+import { count } from "../model/wording.js";
+import { IconButton } from "./icon.js";
+
+interface ExcerptProps {
+  text: string;
+  /** How many characters to begin with. */
+  limit: number;
+  children: (shown: string) => ComponentChildren;
+}
+
+/** The start of a text, and more on request: a message may hold megabytes. */
+export function Excerpt({ text, limit, children }: ExcerptProps): VNode {
+  const [asked, setAsked] = useState(0);
+  const length = Math.max(limit, asked);
+  const shown = text.length < length * 1.25 ? text : text.slice(0, length).replace(/[\ud800-\udbff]$/, "");
+  return (
+    <>
+      {useMemo(() => children(shown), [shown])}
+      {shown !== text && (
+        <button type="button" class="more" onClick={() => setAsked(Math.max(20_000, length * 4))}>
+          Show more ({count(text.length - shown.length)} characters left)
+        </button>
+      )}
+    </>
+  );
+}
+
+/** Text in a fixed-width font: indented and coloured if it is JSON, and otherwise as it is. */
+export function Code({
+  text,
+  limit = 20_000,
+  verbatim,
+}: {
+  text: string;
+  limit?: number;
+  verbatim?: boolean;
+}): VNode {
+  const json = useMemo(() => (verbatim ? undefined : indentJson(text)), [text, verbatim]);
+  return (
+    <div class="code">
+      <CopyButton text={text} />
+      <Excerpt text={json ?? text} limit={limit}>
+        {(shown) => <pre>{json ? colour(shown) : shown}</pre>}
+      </Excerpt>
+    </div>
+  );
+}
+
+function colour(json: string): ComponentChildren {
+  const tokens = [...jsonTokens(json)];
+  return tokens.map((token, index) => {
+    if (/^[\s{}[\],:]/.test(token)) return token;
+    const kind = tokens[index + 1] === ":" ? "key" : token.startsWith('"') ? "string" : "literal";
+    return <span class={`json-${kind}`}>{token}</span>;
+  });
+}
+
+function CopyButton({ text }: { text: string }): VNode | null {
+  const [copied, setCopied] = useState<string>();
+  // Browsers offer the clipboard only on https and localhost.
+  if (!navigator.clipboard) return null;
+  const copy = async () => {
+    await navigator.clipboard.writeText(text);
+    setCopied(text);
+    setTimeout(() => setCopied(undefined), 1500);
+  };
+  return <IconButton icon={copied === text ? "check" : "copy"} label="Copy" onClick={copy} />;
+}

@@ -1,0 +1,43 @@
+import type { ComponentChildren, TargetedSubmitEvent, VNode } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { Problem } from "./notice.js";
+
+interface Props {
+  title: string;
+  /** What the dialog is for. It closes when `run` succeeds, and shows the error if that fails. */
+  action?: { label: string; danger?: boolean; run: (form: FormData) => Promise<void> };
+  onClose: () => void;
+  children: ComponentChildren;
+}
+
+export function Dialog({ title, action, onClose, children }: Props): VNode {
+  const dialog = useRef<HTMLDialogElement>(null);
+  const [{ busy, error }, setOutcome] = useState<{ busy?: boolean; error?: unknown }>({});
+  useLayoutEffect(() => dialog.current?.showModal(), []);
+  const close = () => dialog.current?.close();
+  const submit = (event: TargetedSubmitEvent<HTMLFormElement>) => {
+    event.preventDefault();
+    if (busy) return;
+    setOutcome({ busy: true });
+    action?.run(new FormData(event.currentTarget)).then(close, (error) => setOutcome({ error }));
+  };
+  return (
+    <dialog ref={dialog} aria-label={title} onClose={onClose}>
+      <form onSubmit={submit}>
+        <h2>{title}</h2>
+        {children}
+        <Problem error={error} />
+        <footer>
+          <button type="button" onClick={close}>
+            {action ? "Cancel" : "Close"}
+          </button>
+          {action && (
+            <button type="submit" class={action.danger ? "primary danger" : "primary"} aria-disabled={busy}>
+              {action.label}
+            </button>
+          )}
+        </footer>
+      </form>
+    </dialog>
+  );
+}

@@ -1,0 +1,38 @@
+import { type ComponentChildren, createContext, type VNode } from "preact";
+import { useContext } from "preact/hooks";
+import { useRedraw } from "./hooks.js";
+
+/** What the user has opened or closed. It outlives the rows, which go when they scroll out of view. */
+export const Toggles = createContext(new Map<string, boolean>());
+
+export function useToggle(name: string, initially = false): [boolean, (on: boolean) => void] {
+  const toggles = useContext(Toggles);
+  const redraw = useRedraw();
+  const set = (on: boolean) => {
+    toggles.set(name, on);
+    redraw();
+  };
+  return [toggles.get(name) ?? initially, set];
+}
+
+interface Props {
+  name: string;
+  label: ComponentChildren;
+  /** Shown beside the label while it is closed. */
+  hint?: string;
+  open?: boolean;
+  children: ComponentChildren;
+}
+
+export function Fold({ name, label, hint, open: initially, children }: Props): VNode {
+  const [open, setOpen] = useToggle(name, initially);
+  return (
+    <details class="fold" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
+      <summary aria-keyshortcuts="o">
+        <span class="label">{label}</span>
+        {!open && <span class="hint">{hint}</span>}
+      </summary>
+      {open && <div class="folded">{children}</div>}
+    </details>
+  );
+}

@@ -1,0 +1,35 @@
+import { useLayoutEffect } from "preact/hooks";
+
+export function useKeys(actions: Record<string, () => void>): void {
+  useShortcuts((key) => (Object.hasOwn(actions, key) ? actions[key] : undefined));
+}
+
+/** Makes each `aria-keyshortcuts` work: on a control of the focused row, or on one outside all rows. */
+export function useControlKeys(): void {
+  useShortcuts((key) => {
+    const focusedRow = document.activeElement?.closest("[data-row]");
+    const control = [...document.querySelectorAll<HTMLElement>("[aria-keyshortcuts]")].find((element) => {
+      const row = element.closest("[data-row]");
+      return element.getAttribute("aria-keyshortcuts") === key && (!row || row === focusedRow);
+    });
+    return control && (() => (control instanceof HTMLInputElement ? control.select() : control.click()));
+  });
+}
+
+function useShortcuts(actionFor: (key: string) => (() => void) | undefined): void {
+  useLayoutEffect(() => {
+    const listener = (event: KeyboardEvent) => {
+      if (event.ctrlKey || event.metaKey || event.altKey || document.querySelector("dialog[open]")) return;
+      if (event.target instanceof HTMLElement && event.target.matches("input:not([type=range]), select")) {
+        if (event.key === "Escape") event.target.blur();
+        return;
+      }
+      const action = actionFor(event.key);
+      if (!action) return;
+      event.preventDefault();
+      action();
+    };
+    addEventListener("keydown", listener);
+    return () => removeEventListener("keydown", listener);
+  });
+}

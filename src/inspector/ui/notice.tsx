@@ -1,0 +1,49 @@
+import type { ComponentChildren, VNode } from "preact";
+
+export function Problem({ error, children }: { error: unknown; children?: ComponentChildren }): VNode | null {
+  if (!error) return null;
+  return (
+    <p class="banner problem" role="alert">
+      <span>{error instanceof Error ? error.message : String(error)}</span>
+      {children}
+    </p>
+  );
+}
+
+/** What stands in a view that has nothing to show. */
+export function Blank({ title, children }: { title: string; children?: ComponentChildren }): VNode {
+  return (
+    <div class="blank">
+      <h2>{title}</h2>
+      {children}
+    </div>
+  );
+}
+
+export function Loading({ children = "Loading…" }: { children?: ComponentChildren }): VNode {
+  return (
+    <p class="blank loading" role="status">
+      {children}
+    </p>
+  );
+}
+
+export function Badge({ tone = "", children }: { tone?: string; children: ComponentChildren }): VNode {
+  return <span class={`badge ${tone}`}>{children}</span>;
+}
+
+/** Names with their values. Those with no value are left out. */
+export function Facts({ facts }: { facts: [string, ComponentChildren][] }): VNode {
+  return (
+    <dl class="facts">
+      {facts.map(([name, value]) =>
+        value ? (
+          <div>
+            <dt>{name}</dt>
+            <dd>{value}</dd>
+          </div>
+        ) : null,
+      )}
+    </dl>
+  );
+}

@@ -1,0 +1,70 @@
+// Everything by which stored text can lead out of the page: links, images and files.
+import type { ComponentChildren, VNode } from "preact";
+import { useState } from "preact/hooks";
+import { oneLine } from "../model/wording.js";
+
+const parse = (url: string): URL | undefined => (URL.canParse(url) ? new URL(url) : undefined);
+
+interface LinkProps {
+  url: string;
+  /** The text to show if the address is not http, https or mailto. */
+  otherwise: string;
+  children: ComponentChildren;
+}
+
+export function Link({ url, otherwise, children }: LinkProps): VNode {
+  const address = parse(url);
+  if (!address || !["http:", "https:", "mailto:"].includes(address.protocol)) return <span>{otherwise}</span>;
+  return (
+    <a href={address.href} title={address.href} target="_blank" rel="noopener noreferrer">
+      {children}
+    </a>
+  );
+}
+
+/** An image that the address holds is shown. One on another server is fetched only when the user asks. */
+export function Image({ url, name }: { url: string; name: string }): VNode {
+  const [allowed, setAllowed] = useState<string>();
+  const [broken, setBroken] = useState<string>();
+  const inline = url.startsWith("data:image/");
+  if (broken !== url && (inline || allowed === url)) {
+    return (
+      <img src={url} alt={name || "Image"} referrerpolicy="no-referrer" onError={() => setBroken(url)} />
+    );
+  }
+  const address = inline ? undefined : parse(url);
+  return (
+    <Attachment name={name || "Image"} url={inline ? undefined : url}>
+      {broken === url && <span class="muted">could not be shown</span>}
+      {broken !== url && address?.protocol === "https:" && (
+        <button type="button" onClick={() => setAllowed(url)}>
+          Load from {address.host}
+        </button>
+      )}
+    </Attachment>
+  );
+}
+
+export function Attachment(props: { name: string; url?: string; children?: ComponentChildren }): VNode {
+  const { name, url } = props;
+  return (
+    <span class="attachment">
+      <span>{name}</span>
+      {url && (
+        <Link url={url} otherwise={oneLine(url)}>
+          {oneLine(url)}
+        </Link>
+      )}
+      {props.children}
+    </span>
+  );
+}
+
+export function download(filename: string, content: BlobPart[]): void {
+  const link = document.createElement("a");
+  // Never the stored type: a page of that type would run with this page's origin.
+  link.href = URL.createObjectURL(new Blob(content, { type: "application/octet-stream" }));
+  link.download = filename;
+  link.click();
+  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+}

@@ -1,0 +1,106 @@
+import type { VNode } from "preact";
+import { useLayoutEffect, useRef, useState } from "preact/hooks";
+import { connection } from "../model/connection.js";
+import { listLink, parseRoute } from "../route.js";
+import { Dialog } from "../ui/dialog.js";
+import { useObserved, useRedrawOn } from "../ui/hooks.js";
+import { IconButton } from "../ui/icon.js";
+import { useControlKeys } from "../ui/keys.js";
+import { Facts } from "../ui/notice.js";
+import { ConversationPage } from "./conversation.js";
+import { ListPage } from "./list.js";
+import { SignIn } from "./sign-in.js";
+
+const statusWords = { connecting: "Connecting…", live: "Live", reconnecting: "Reconnecting…", idle: "" };
+
+export function App(): VNode {
+  useRedrawOn("hashchange");
+  useControlKeys();
+  const { status, needsToken, token } = useObserved(connection);
+  const route = parseRoute(location.hash);
+  // The way back keeps the filters.
+  const list = useRef(listLink());
+  if (route.page === "list") list.current = listLink(Object.fromEntries(route.filters));
+  return (
+    <>
+      <header class="bar">
+        <a class="brand" href={list.current} aria-keyshortcuts="u">
+          <img src="icon.svg" alt="" />
+          Turnstore
+        </a>
+        <nav aria-label="Breadcrumb">
+          {route.page === "conversation" && (
+            <>
+              <a href={list.current}>Conversations</a>
+              <code>{route.place.id}</code>
+            </>
+          )}
+        </nav>
+        <span class={`status ${status}`} role="status">
+          {!needsToken && statusWords[status]}
+        </span>
+        {token && !needsToken && (
+          <button type="button" onClick={() => connection.useToken("")}>
+            Sign out
+          </button>
+        )}
+        <ThemeSwitch />
+        <Help />
+      </header>
+      <main key={token}>
+        {needsToken ? (
+          <SignIn />
+        ) : route.page === "list" ? (
+          <ListPage query={route.filters} />
+        ) : (
+          <ConversationPage key={route.place.id} place={route.place} />
+        )}
+      </main>
+    </>
+  );
+}
+
+const themeKey = "turnstore.theme";
+
+/** Follows the system until the user chooses the other theme, and again once they choose the system's. */
+function ThemeSwitch(): VNode {
+  const [chosen, setChosen] = useState(localStorage.getItem(themeKey) ?? "");
+  useLayoutEffect(() => {
+    document.documentElement.style.colorScheme = chosen;
+    localStorage.setItem(themeKey, chosen);
+  }, [chosen]);
+  const toggle = () => {
+    const system = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+    const next = (chosen || system) === "dark" ? "light" : "dark";
+    setChosen(next === system ? "" : next);
+  };
+  return <IconButton icon="theme" label="Light or dark" onClick={toggle} />;
+}
+
+const shortcuts: [string, string][] = [
+  ["Next or previous row", "j k"],
+  ["First or last row", "g G"],
+  ["Find in the list", "/"],
+  ["Back to the list", "u"],
+  ["Switch view", "1 2 3 4 5"],
+  ["Previous or next alternative", "h l"],
+  ["Open or close what is folded", "o"],
+  ["Raw JSON", "r"],
+  ["Branch from here", "b"],
+];
+
+function Help(): VNode {
+  const [open, setOpen] = useState(false);
+  return (
+    <>
+      <IconButton icon="keyboard" label="Keyboard shortcuts" shortcut="?" onClick={() => setOpen(true)} />
+      {open && (
+        <Dialog title="Keyboard shortcuts" onClose={() => setOpen(false)}>
+          <Facts
+            facts={shortcuts.map(([name, keys]) => [name, keys.split(" ").map((key) => <kbd>{key}</kbd>)])}
+          />
+        </Dialog>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,123 @@
+import type { VNode } from "preact";
+import { useEffect, useMemo, useState } from "preact/hooks";
+import type { Conversation, Message } from "../../client/index.js";
+import { LiveConversation } from "../model/live-conversation.js";
+import { conversationLink, listLink, type Place, views } from "../route.js";
+import { Toggles } from "../ui/fold.js";
+import { useObserved, useTitle, useWhileVisible } from "../ui/hooks.js";
+import { Blank, Loading, Problem } from "../ui/notice.js";
+import { Actions, DeleteButton, MakeActive } from "./actions.js";
+import { ContextView } from "./context.js";
+import { Details, StatusBadge } from "./details.js";
+import { StateView } from "./state.js";
+import { TranscriptView } from "./transcript.js";
+import { TreeView } from "./tree.js";
+import { UsageView } from "./usage.js";
+
+/** What each view of a conversation is given. */
+export interface ViewProps {
+  live: LiveConversation;
+  conversation: Conversation;
+  place: Place;
+  /** The chain that is shown: the active one, unless the place's message is on another. */
+  chain: { leafId: string; messages: Message[]; unread: string };
+}
+
+const tabs = {
+  transcript: { label: "Transcript", View: TranscriptView },
+  tree: { label: "Tree", View: TreeView },
+  usage: { label: "Usage", View: UsageView },
+  state: { label: "State", View: StateView },
+  context: { label: "Context", View: ContextView },
+};
+
+const absences = {
+  missing: "No conversation has this id",
+  deleted: "This conversation was deleted",
+  expired: "This conversation expired",
+};
+
+export function ConversationPage({ place }: { place: Place }): VNode {
+  const live = useObserved(useState(() => new LiveConversation(place.id))[0]);
+  const [toggles] = useState(() => new Map<string, boolean>());
+  useWhileVisible((signal) => live.follow(signal), []);
+  const { conversation, tree, headId } = live;
+  useTitle(conversation?.title || place.id);
+
+  const chain = useMemo(() => {
+    const active = { leafId: headId, ...tree.chain(headId) };
+    const host = tree.hostOf(place.message);
+    if (!host || active.messages.some(({ id }) => id === host)) return { ...active, unplaced: false };
+    if (!live.isWhole || !tree.get(host)) return { ...active, unplaced: true };
+    const leafId = tree.latestUnder(host);
+    return { leafId, ...tree.chain(leafId), unplaced: false };
+  }, [tree, tree.shape, headId, live.isWhole, place.message]);
+  // Only the whole tree can say which chain a message is on, and where that ends.
+  const needsWhole = chain.unplaced || place.view === "tree" || place.view === "usage";
+  useEffect(() => {
+    if (conversation && needsWhole) live.readAll();
+  }, [needsWhole, tree]);
+
+  const problem = (
+    <Problem error={live.error}>
+      <button type="button" onClick={() => location.reload()}>
+        Reload
+      </button>
+      {!conversation && live.isDamaged && <DeleteButton id={place.id} />}
+    </Problem>
+  );
+  if (live.absence) {
+    return (
+      <Blank title={absences[live.absence]}>
+        <p>
+          It appears here if <code>{place.id}</code> is created.{" "}
+          <a href={listLink()}>See all conversations</a>
+        </p>
+      </Blank>
+    );
+  }
+  if (!conversation) return live.error ? problem : <Loading />;
+
+  const { View } = tabs[place.view];
+  const props = { live, conversation, place, chain };
+  return (
+    <Toggles value={toggles}>
+      <div class="conversation-head">
+        <h1 dir="auto">{conversation.title || conversation.id}</h1>
+        <StatusBadge conversation={conversation} />
+        <Actions {...props} />
+        <nav class="tabs" aria-label="Views">
+          {views.map((view, index) => (
+            <a
+              href={conversationLink({ ...place, view })}
+              aria-current={view === place.view ? "page" : undefined}
+              aria-keyshortcuts={String(index + 1)}
+            >
+              {tabs[view].label}
+            </a>
+          ))}
+        </nav>
+      </div>
+      <div class="panes">
+        <div class="view">
+          {problem}
+          {needsWhole && !live.isWhole && !live.error && (
+            <p class="banner floating" role="status">
+              Reading the whole tree…
+            </p>
+          )}
+          <View key={conversation.uid} {...props} />
+          {chain.unplaced && live.isWhole && (
+            <p class="banner">
+              No message has the id <code>{place.message}</code>
+            </p>
+          )}
+          {chain.leafId !== headId && <MakeActive key={chain.leafId} {...props} />}
+        </div>
+        <aside aria-label="Details">
+          <Details conversation={conversation} />
+        </aside>
+      </div>
+    </Toggles>
+  );
+}

@@ -1,0 +1,209 @@
+import type { TargetedSubmitEvent, VNode } from "preact";
+import { useMemo } from "preact/hooks";
+import { type Conversation, ConversationOrder, ConversationStatus } from "../../client/index.js";
+import { connection } from "../model/connection.js";
+import { LiveList } from "../model/live-list.js";
+import { ago, compact, count, dollars, fromNow, fullTime, plural } from "../model/wording.js";
+import { conversationLink, listLink } from "../route.js";
+import { Code } from "../ui/code.js";
+import { useNow, useObserved, useRead, useTitle, useWhileVisible } from "../ui/hooks.js";
+import { Badge, Blank, Loading, Problem } from "../ui/notice.js";
+import { Windowed } from "../ui/windowed.js";
+import { StatusBadge } from "./details.js";
+
+const statuses = new Map([
+  ["active", ConversationStatus.ACTIVE],
+  ["completed", ConversationStatus.COMPLETED],
+  ["archived", ConversationStatus.ARCHIVED],
+]);
+
+const idOf = ({ id }: Conversation) => id;
+
+export function ListPage({ query }: { query: URLSearchParams }): VNode {
+  useTitle("Conversations");
+  const filters = {
+    userId: query.get("user") ?? "",
+    sessionId: query.get("session") ?? "",
+    tag: query.get("tag") ?? "",
+    status: statuses.get(query.get("status") ?? ""),
+    order: query.get("order") === "created" ? ConversationOrder.CREATION : undefined,
+  };
+  const list = useObserved(useMemo(() => new LiveList(filters), Object.values(filters)));
+  useWhileVisible((signal) => list.follow(signal), [list]);
+  const now = useNow();
+
+  const find = query.get("find") ?? "";
+  const { conversations, damagedIds, hasMore } = list;
+  const shown = useMemo(() => {
+    const matches = (text: string) => text.toLowerCase().includes(find.toLowerCase());
+    return conversations?.filter(({ id, title }) => matches(id) || matches(title));
+  }, [conversations, find]);
+  const filtered = Boolean(find || filters.userId || filters.sessionId || filters.tag || filters.status);
+  const readMore = hasMore && (
+    <button type="button" onClick={() => list.readMore()}>
+      Load more
+    </button>
+  );
+
+  return (
+    <>
+      <div class="list-head">
+        <h1>Conversations</h1>
+        {conversations && (
+          <span class="muted">
+            {find && `${count(shown?.length ?? 0)} of `}
+            {count(conversations.length)}
+            {hasMore && " loaded"}
+          </span>
+        )}
+        {readMore}
+        <Filters query={query} only={shown?.length === 1 ? shown[0]?.id : undefined} />
+      </div>
+      <Problem error={list.error} />
+      {damagedIds.length > 0 && (
+        <p class="banner problem">
+          {plural(damagedIds.length, "damaged conversation")}:
+          {damagedIds.slice(0, 20).map((id) => (
+            <a href={conversationLink({ id })}>{id}</a>
+          ))}
+        </p>
+      )}
+      {!shown ? (
+        !list.error && <Loading />
+      ) : shown.length > 0 ? (
+        <>
+          <div class="listed columns" aria-hidden="true">
+            {["Conversation", "User", "Status", "Messages", "Tokens", "Cost", "Last activity", "Expires"].map(
+              (name) => (
+                <span>{name}</span>
+              ),
+            )}
+          </div>
+          <Windowed
+            label="Conversations"
+            items={shown}
+            keyOf={idOf}
+            rowHeight={53}
+            onNearEnd={find ? undefined : () => list.readMore()}
+          >
+            {(conversation) => (
+              <Row key={conversation.uid} conversation={conversation} list={list} now={now} />
+            )}
+          </Windowed>
+        </>
+      ) : filtered ? (
+        <Blank title={hasMore ? "No match among those loaded" : "No conversation matches"}>
+          <p class="fields">
+            {find && <a href={conversationLink({ id: find })}>Open by this id</a>}
+            <a href={listLink()}>Clear the filters</a>
+          </p>
+        </Blank>
+      ) : (
+        <FirstCommand />
+      )}
+    </>
+  );
+}
+
+/** `only` is the one conversation that is left, which Enter opens. */
+function Filters({ query, only }: { query: URLSearchParams; only?: string }): VNode {
+  const current = Object.fromEntries(query);
+  const field = (name: string) => ({
+    value: current[name] ?? "",
+    onInput: ({ currentTarget }: { currentTarget: { value: string } }) => {
+      history.replaceState(null, "", listLink({ ...current, [name]: currentTarget.value }));
+      // At once, or a redraw before the browser's own event would undo the keystroke.
+      dispatchEvent(new Event("hashchange"));
+    },
+  });
+  const open = (event: TargetedSubmitEvent<HTMLFormElement>) => {
+    event.preventDefault();
+    if (current.find) location.hash = conversationLink({ id: only ?? current.find });
+  };
+  return (
+    <div class="fields filters">
+      <form onSubmit={open}>
+        <input
+          type="search"
+          aria-label="Title or id"
+          placeholder="Title or id"
+          aria-keyshortcuts="/"
+          {...field("find")}
+        />
+      </form>
+      <input type="search" aria-label="User" placeholder="User" {...field("user")} />
+      <input type="search" aria-label="Session" placeholder="Session" {...field("session")} />
+      <input type="search" aria-label="Tag" placeholder="Tag" {...field("tag")} />
+      <select aria-label="Status" {...field("status")}>
+        <option value="">Any status</option>
+        {[...statuses.keys()].map((name) => (
+          <option>{name}</option>
+        ))}
+      </select>
+      <select aria-label="Order" {...field("order")}>
+        <option value="">Latest message</option>
+        <option value="created">Oldest first</option>
+      </select>
+    </div>
+  );
+}
+
+function Row({
+  conversation,
+  list,
+  now,
+}: {
+  conversation: Conversation;
+  list: LiveList;
+  now: number;
+}): VNode {
+  const { id, title, usage, updateTime, expireTime } = conversation;
+  const { value: opening = list.knownOpening(conversation) } = useRead(
+    (signal) => list.readOpening(conversation, signal),
+    [conversation.totalExchanges > 0],
+  );
+  const tokens = usage ? usage.inputTokens + usage.outputTokens : 0;
+  const name = title || opening;
+  return (
+    <a class="listed" href={conversationLink({ id })} data-row>
+      <span class="name">
+        <bdi class={title ? "title" : ""}>{name || id}</bdi>
+        <span class="muted">
+          <code>{name ? id : "untitled"}</code>
+          {conversation.branchedFrom && <Badge>branch</Badge>}
+          {conversation.tags.map((tag) => (
+            <Badge>{tag}</Badge>
+          ))}
+        </span>
+      </span>
+      <bdi>{conversation.userId}</bdi>
+      <span>
+        <StatusBadge conversation={conversation} />
+      </span>
+      <span data-unit="messages">{count(conversation.chainLength)}</span>
+      <span data-unit="tokens">{tokens ? compact(tokens) : undefined}</span>
+      <span>{usage?.costNanoUsd ? dollars(usage.costNanoUsd) : undefined}</span>
+      <span title={fullTime(updateTime)}>{updateTime && ago(updateTime, now)}</span>
+      <span title={fullTime(expireTime)} class="expiry">
+        {expireTime && fromNow(expireTime, now)}
+      </span>
+    </a>
+  );
+}
+
+function FirstCommand(): VNode {
+  const command = [
+    `curl ${connection.url}/turnstore.v1.ConversationService/Append`,
+    "-H 'content-type: application/json'",
+    ...(connection.token ? ['-H "authorization: Bearer $TURNSTORE_TOKEN"'] : []),
+    `-d '{"conversationId":"hello","messages":[{"role":"ROLE_USER","parts":[{"text":"Hello"}]}]}'`,
+  ].join(" \\\n  ");
+  return (
+    <Blank title="No conversations yet">
+      <p>Store a first message, and it appears here as it arrives:</p>
+      <Code text={command} />
+      <p>Or bring in what you have, in an OpenAI, Anthropic, Gemini or AI SDK format:</p>
+      <Code text={`turnstore import chats.jsonl --url ${connection.url}`} />
+    </Blank>
+  );
+}

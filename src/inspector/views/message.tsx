@@ -1,0 +1,145 @@
+import type { VNode } from "preact";
+import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { type Message, MessageStatus, Role } from "../../client/index.js";
+import { type Entry, entryShowing, toEntries } from "../model/transcript.js";
+import { isStreaming } from "../model/tree.js";
+import {
+  clockTime,
+  compact,
+  dollars,
+  duration,
+  fullTime,
+  nameIn,
+  plural,
+  preview,
+  roleOf,
+} from "../model/wording.js";
+import { Fold, useToggle } from "../ui/fold.js";
+import { Badge } from "../ui/notice.js";
+import { Alternatives, MessageTools, RawJson } from "./message-tools.js";
+import { Parts } from "./parts.js";
+import { useScope } from "./scope.js";
+
+const longestOpenPrompt = 400;
+
+export function MessageBlock({ entry }: { entry: Entry }): VNode {
+  const { tree, place } = useScope();
+  // A live reply has grown since its entry was made.
+  const message = tree.get(entry.message.id) ?? entry.message;
+  const [raw, setRaw] = useToggle(`raw ${message.id}`);
+  const linked = message.id === place.message;
+  const element = useRef<HTMLElement>(null);
+  useLayoutEffect(() => {
+    // The list can scroll only to the row that a sidechain is folded into.
+    if (!linked || !message.sidechain) return;
+    const timer = setTimeout(() => element.current?.scrollIntoView({ block: "nearest" }), 200);
+    return () => clearTimeout(timer);
+  }, [linked]);
+
+  const parts = <Parts key={message.id} message={message} entry={entry} />;
+  const isLong = message.parts.some(
+    ({ kind }) => kind.case === "text" && kind.value.length > longestOpenPrompt,
+  );
+  return (
+    <article
+      ref={element}
+      class={`message ${roleOf(message)}`}
+      aria-current={linked || undefined}
+      aria-busy={isStreaming(message)}
+      tabIndex={-1}
+      data-row
+    >
+      <header>
+        <span class="role">{roleOf(message)}</span>
+        <Alternatives message={message} />
+        {message.status !== MessageStatus.COMPLETE && (
+          <Badge tone={isStreaming(message) ? "live" : "warning"}>
+            {nameIn(MessageStatus, message.status)}
+          </Badge>
+        )}
+        <span class="meta">{describe(message)}</span>
+        <MessageTools message={message} raw={raw} setRaw={setRaw} />
+        <time title={fullTime(message.createTime)}>{clockTime(message.createTime)}</time>
+      </header>
+      <div class="body">
+        {raw ? (
+          <RawJson message={message} />
+        ) : message.role === Role.SYSTEM && isLong ? (
+          <Fold name={`prompt ${message.id}`} label="Prompt" hint={preview(message)}>
+            {parts}
+          </Fold>
+        ) : (
+          parts
+        )}
+      </div>
+      {!message.sidechain && <Sidechains under={message.id} />}
+    </article>
+  );
+}
+
+function describe({ agentId, model, usage, finishReason }: Message): string {
+  const hasTokens = usage && usage.inputTokens + usage.outputTokens > 0;
+  return [
+    agentId,
+    model,
+    hasTokens && `${compact(usage.inputTokens)} in, ${compact(usage.outputTokens)} out`,
+    usage?.costNanoUsd && dollars(usage.costNanoUsd),
+    duration(usage?.timeToLastToken),
+    finishReason,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/** The work of each sub-agent under a message, folded. */
+export function Sidechains({ under }: { under: string }): VNode {
+  const { tree, place } = useScope();
+  const messages = useMemo(() => tree.sidechainsUnder(under), [tree, tree.shape, under]);
+  return (
+    <>
+      {[...new Set(messages.map(({ agentId }) => agentId))].map((agent) => {
+        const own = messages.filter(({ agentId }) => agentId === agent);
+        const last = own.at(-1);
+        const label = (
+          <>
+            Sub-agent <b>{agent}</b> · {plural(own.length, "message")}
+            {own.some(isStreaming) && <Badge tone="live">streaming</Badge>}
+          </>
+        );
+        return (
+          <div class="sidechain" key={agent}>
+            <Fold
+              name={`sidechain ${own[0]?.id}`}
+              label={label}
+              hint={last && preview(tree.get(last.id) ?? last)}
+              open={own.some(({ id }) => id === place.message)}
+            >
+              <Sidechain messages={own} />
+            </Fold>
+          </div>
+        );
+      })}
+    </>
+  );
+}
+
+const sidechainPage = 50;
+
+function Sidechain({ messages }: { messages: Message[] }): VNode {
+  const { tree, place } = useScope();
+  const [asked, setAsked] = useState(sidechainPage);
+  const entries = toEntries(messages, tree);
+  const shown = Math.max(asked, entryShowing(entries, place.message) + 1);
+  return (
+    <>
+      {entries.slice(0, shown).map((entry) => (
+        <MessageBlock key={entry.message.id} entry={entry} />
+      ))}
+      {shown < entries.length && (
+        <button type="button" class="more" onClick={() => setAsked(shown + sidechainPage)}>
+          Show more ({entries.length - shown} left)
+        </button>
+      )}
+    </>
+  );
+}

@@ -1,0 +1,150 @@
+import { base64Encode } from "@bufbuild/protobuf/wire";
+import type { ComponentChildren, VNode } from "preact";
+import { useMemo } from "preact/hooks";
+import { Format, type Media, type Message, type Part, type ToolCall } from "../../client/index.js";
+import type { Answer, Entry } from "../model/transcript.js";
+import { isStreaming } from "../model/tree.js";
+import { nameIn, oneLine, plural } from "../model/wording.js";
+import { Code } from "../ui/code.js";
+import { Fold, useToggle } from "../ui/fold.js";
+import { Markdown } from "../ui/markdown.js";
+import { Badge } from "../ui/notice.js";
+import { Attachment, download, Image } from "../ui/outside.js";
+import { MessageTools, RawJson } from "./message-tools.js";
+import { useScope } from "./scope.js";
+
+/** Tool traffic is long, and seldom what one came to read. */
+const toolExcerpt = 360;
+
+export function Parts({ message, entry }: { message: Message; entry: Entry }): VNode {
+  const live = isStreaming(message);
+  const limit = live ? Infinity : undefined;
+  const render = (part: Part, position: number): ComponentChildren => {
+    const { kind } = part;
+    const name = `${position} ${message.id}`;
+    switch (kind.case) {
+      case "text":
+        return kind.value && <Markdown text={kind.value} limit={limit} />;
+      case "reasoning": {
+        const { text, redacted } = kind.value;
+        const stub = redacted ? "Withheld by the provider." : "No text was given.";
+        return (
+          <Fold name={name} label="Reasoning" hint={oneLine(text) || stub}>
+            <Markdown text={text || stub} limit={limit} />
+          </Fold>
+        );
+      }
+      case "toolCall": {
+        const answer = entry.answers.get(position);
+        return (
+          <Call call={kind.value} badge={!answer && !live && "open"}>
+            {answer && <Result name={name} answer={answer} />}
+          </Call>
+        );
+      }
+      case "partialToolCall":
+        return <Call call={kind.value} badge="half written" />;
+      case "toolResult":
+        return entry.paired.has(position) ? (
+          <p class="muted">
+            The result of <code>{kind.value.callId}</code> is beside its call.
+          </p>
+        ) : (
+          <div class="call">
+            <Result name={name} answer={{ message, result: kind.value }} />
+          </div>
+        );
+      default:
+        return <Data name={name} part={part} />;
+    }
+  };
+  if (message.parts.length === 0 && !live) return <p class="muted">No content.</p>;
+  return <>{message.parts.map(render)}</>;
+}
+
+function Call(props: { call: ToolCall; badge: string | false; children?: ComponentChildren }): VNode {
+  const { call, badge } = props;
+  return (
+    <div class="call">
+      <section aria-label="Tool call">
+        <header>
+          <b>{call.name}</b>
+          {badge && <Badge tone="warning">{badge}</Badge>}
+          <span class="meta">{call.id}</span>
+        </header>
+        <Code text={call.arguments} limit={toolExcerpt} />
+      </section>
+      {props.children}
+    </div>
+  );
+}
+
+function Result({ name, answer: { message, result } }: { name: string; answer: Answer }): VNode {
+  const { place } = useScope();
+  const [raw, setRaw] = useToggle(`raw result ${name}`);
+  return (
+    <section aria-label="Tool result" aria-current={message.id === place.message || undefined}>
+      <header>
+        {result.isError ? <Badge tone="problem">error</Badge> : <span class="muted">result</span>}
+        <span class="meta" />
+        <MessageTools message={message} raw={raw} setRaw={setRaw} />
+      </header>
+      {raw ? (
+        <RawJson message={message} />
+      ) : (
+        result.parts.map((part, position) => (
+          <Data name={`${position} ${name}`} part={part} limit={toolExcerpt} />
+        ))
+      )}
+    </section>
+  );
+}
+
+/** A part that is not prose. Text comes here from tools, whose output is not Markdown. */
+function Data({ name, part: { kind }, limit }: { name: string; part: Part; limit?: number }): VNode {
+  switch (kind.case) {
+    case "text":
+    case "json":
+      return <Code text={kind.value} limit={limit} />;
+    case "media":
+      return (
+        <p>
+          <MediaFile media={kind.value} />
+        </p>
+      );
+    case "opaque":
+      return (
+        <Fold
+          name={name}
+          label={`Provider block (${nameIn(Format, kind.value.format)})`}
+          hint={oneLine(kind.value.json)}
+        >
+          <Code text={kind.value.json} />
+        </Fold>
+      );
+    default:
+      return <p class="muted">A part of a kind that this page does not know.</p>;
+  }
+}
+
+function MediaFile({ media }: { media: Media }): VNode {
+  const { source, mediaType, filename } = media;
+  const name = filename || mediaType;
+  const isImage = /^image(\/[\w.+*-]+)?$/.test(mediaType);
+  const url = useMemo(() => {
+    if (source.case === "url") return source.value;
+    return source.case === "data" && isImage ? `data:${mediaType};base64,${base64Encode(source.value)}` : "";
+  }, [media]);
+  // Providers often give an image's address without its type.
+  if (url && (isImage || !mediaType)) return <Image url={url} name={name} />;
+  return (
+    <Attachment name={name || "File"} url={url}>
+      {source.case === "fileId" && <code>{source.value}</code>}
+      {source.case === "data" && (
+        <button type="button" onClick={() => download(filename || "file", [source.value.slice()])}>
+          Download {plural(source.value.length, "byte")}
+        </button>
+      )}
+    </Attachment>
+  );
+}

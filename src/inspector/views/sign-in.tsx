@@ -1,0 +1,36 @@
+import type { TargetedSubmitEvent, VNode } from "preact";
+import { useLayoutEffect, useRef } from "preact/hooks";
+import { connection } from "../model/connection.js";
+import { useTitle } from "../ui/hooks.js";
+import { Blank, Problem } from "../ui/notice.js";
+
+export function SignIn(): VNode {
+  useTitle("Sign in");
+  const field = useRef<HTMLInputElement>(null);
+  useLayoutEffect(() => field.current?.focus(), []);
+  const submit = (event: TargetedSubmitEvent<HTMLFormElement>) => {
+    event.preventDefault();
+    connection.useToken(field.current?.value.trim() ?? "");
+  };
+  return (
+    <Blank title="This server needs a token">
+      <p>Give an API key or a user's token. It is kept until you close this tab.</p>
+      <form class="fields" onSubmit={submit}>
+        <input
+          ref={field}
+          type="password"
+          aria-label="Token"
+          placeholder="Token"
+          autocomplete="off"
+          pattern="\s*[!-~]+\s*"
+          title="A token has no spaces or accents."
+          required
+        />
+        <button type="submit" class="primary">
+          Sign in
+        </button>
+      </form>
+      {connection.token && <Problem error={connection.needsToken} />}
+    </Blank>
+  );
+}
