@@ -80,10 +80,11 @@ export class Caller {
       for (;;) {
         if (typeof this.#token === "function") this.#useToken(await this.#token());
         const attempt = this.#attempt(signal, options?.headers, retryMs);
+        attempt.backoff = backoff;
         try {
           return await this.#channel.unary(method, backoff ? again : request, attempt);
         } catch (error) {
-          backoff ??= new Backoff();
+          backoff = attempt.backoff ?? new Backoff();
           await this.pauseOrThrow(error, backoff, retryMs, signal);
         }
       }
@@ -134,7 +135,7 @@ export class Caller {
   #attempt(signal: AbortSignal | undefined, headers: HeaderMap | undefined, retryMs: number): Attempt {
     if (this.closed) throw clientClosed();
     if (signal?.aborted) throw aborted(signal);
-    return { signal, retryMs, headers: headers ? withHeaders(this.#headers, headers) : this.#headers };
+    return { signal, retryMs, headers: withHeaders(this.#headers, headers), backoff: undefined };
   }
 
   /** The headers stay one object while the token does, so that writes can share a stream. */

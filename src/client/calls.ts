@@ -8,6 +8,7 @@ import {
   type WatchConversationsResponse,
 } from "../common/api.js";
 import type { Caller } from "./caller.js";
+import { ChainCache } from "./chain-cache.js";
 import { type Rpcs, rpcsOf } from "./rpc.js";
 import { type SubscribeOptions, subscribe, watchConversations } from "./subscribe.js";
 
@@ -30,9 +31,13 @@ export interface Calls
   ): AsyncGenerator<WatchConversationsResponse, void>;
 }
 
-export function callsOf(caller: Caller): Calls {
+export function callsOf(caller: Caller, cacheBytes = 32 * 1024 * 1024): Calls {
+  const conversations = rpcsOf(caller, ConversationService);
+  const cache = new ChainCache(conversations.getChain, cacheBytes);
   return {
-    ...rpcsOf(caller, ConversationService),
+    ...conversations,
+    getChain:
+      cacheBytes > 0 ? (request, options) => cache.getChain(request, options) : conversations.getChain,
     ...rpcsOf(caller, StateService),
     subscribe: (request, options) => subscribe(caller, request, options),
     watchConversations: (request, options) => watchConversations(caller, request, options),

@@ -1,5 +1,6 @@
 import type { DescMethod, DescMethodStreaming, DescMethodUnary, Message } from "@bufbuild/protobuf";
 import type { Transport } from "@connectrpc/connect";
+import type { Backoff } from "./backoff.js";
 import { fromConnect } from "./errors.js";
 
 export type HeaderMap = Readonly<Record<string, string>>;
@@ -7,8 +8,9 @@ export type HeaderMap = Readonly<Record<string, string>>;
 export interface Attempt {
   headers: HeaderMap;
   signal?: AbortSignal;
-  /** How long the caller will go on trying, for a channel that resends by itself. */
   retryMs: number;
+  /** Made at the call's first failure. A channel that resends by itself draws on the same one. */
+  backoff?: Backoff;
 }
 
 /** One way to reach a server. Its failures are TurnstoreErrors. */

@@ -1,16 +1,41 @@
-import { AdminService } from "../common/api.js";
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { AdminService, type StartRunRequestSchema } from "../common/api.js";
 import { Caller } from "./caller.js";
 import { type Calls, callsOf } from "./calls.js";
 import { type Channel, transportChannel } from "./channel.js";
 import { ChainView, type FollowOptions } from "./follow.js";
+import { type ConversationHandle, conversationHandle, type HandleOptions } from "./handle.js";
 import { checkOptions, serverUrl, type TurnstoreOptions } from "./options.js";
+import {
+  type Produce,
+  type ReplyOptions,
+  type ReplyRequest,
+  type ReplyWriter,
+  startReply,
+  writeReply,
+} from "./reply.js";
 import { type Rpcs, rpcsOf } from "./rpc.js";
+import { type RunHandle, withRun } from "./run.js";
+import { type Turn, turnOf } from "./turn.js";
 
 /** Every RPC under its own name, and the helpers that are built on them. */
 export interface Turnstore extends Calls {
   readonly admin: Rpcs<typeof AdminService>;
+  /** A handle on one conversation's messages and working state. */
+  conversation(id: string, options?: HandleOptions): ConversationHandle;
+  turn: Turn;
   /** The active chain, again after each change. */
   follow(conversationId: string, options?: FollowOptions): ChainView;
+  /** Streams a reply: it is finished when `produce` returns, and interrupted if that throws. */
+  reply(request: ReplyRequest, produce: Produce, options?: ReplyOptions): Promise<ReplyWriter>;
+  /** Opens a reply, which holds the conversation until you call its `finish`. */
+  startReply(request: ReplyRequest, options?: ReplyOptions): Promise<ReplyWriter>;
+  /** Holds the conversation while `work` runs: for an answer of several replies and tool calls. */
+  run<T>(
+    request: MessageInitShape<typeof StartRunRequestSchema>,
+    work: (run: RunHandle) => Promise<T>,
+    options?: ReplyOptions,
+  ): Promise<T>;
   /** Ends subscriptions, waits for the answers to calls in flight, and closes the connections. */
   close(): Promise<void>;
 }
@@ -19,11 +44,17 @@ export function createClient(options: TurnstoreOptions, connect: (url: URL) => C
   checkOptions(options);
   const channel = options.transport ? transportChannel(options.transport) : connect(serverUrl(options.url));
   const caller = new Caller(channel, options);
-  const calls = callsOf(caller);
+  const calls = callsOf(caller, options.cacheBytes);
   return {
     ...calls,
     admin: rpcsOf(caller, AdminService),
+    conversation: (id, options) => conversationHandle(calls, id, options),
+    turn: turnOf(calls),
     follow: (conversationId, options) => new ChainView(calls, conversationId, options),
+    reply: async (request, produce, options) =>
+      writeReply(await startReply(caller, calls, request, options), produce),
+    startReply: (request, options) => startReply(caller, calls, request, options),
+    run: (request, work, options) => withRun(caller, calls, request, work, options),
     close: () => caller.close(),
   };
 }

@@ -81,3 +81,10 @@ export function isTransient(error: unknown): error is TurnstoreError {
       error.reason === ErrorReason.RATE_LIMITED)
   );
 }
+
+/** For `catch`: these reasons give undefined, and any other error is thrown on. */
+export function unless(...reasons: ErrorReason[]): (error: unknown) => undefined {
+  return (error) => {
+    if (!hasReason(error, ...reasons)) throw error;
+  };
+}

@@ -10,7 +10,7 @@ import {
 import { applyDelta } from "../common/deltas.js";
 import type { Calls } from "./calls.js";
 import { hasReason, invalid } from "./errors.js";
-import { readChain } from "./history.js";
+import { pageBefore, readChain } from "./history.js";
 import { endsConversation, type SubscribeOptions } from "./subscribe.js";
 
 export interface FollowOptions extends SubscribeOptions {
@@ -61,7 +61,7 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
       const { messages, older, uid } = this.#current;
       const first = messages[0];
       if (!first || older === 0) return this.#current;
-      const request = { conversationId: this.#conversationId, pageToken: `before:${first.id}` };
+      const request = { conversationId: this.#conversationId, pageToken: pageBefore(first) };
       const page = await readChain(this.#calls, request, count, this.#options);
       const now = this.#current;
       if (page.uid !== uid) return now;

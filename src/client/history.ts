@@ -1,13 +1,18 @@
-import type { GetChainResponse } from "../common/api.js";
+import type { GetChainResponse, Message } from "../common/api.js";
 import type { Calls } from "./calls.js";
 import type { CallOptions } from "./options.js";
 
 const pageSize = 10_000;
 
+/** The page token for the messages before this one on its chain. */
+export function pageBefore(message: Message): string {
+  return `before:${message.id}`;
+}
+
 /** The newest `count` messages of a chain, however many pages they take. Other fields are the first page's. */
 export async function readChain(
   calls: Calls,
-  request: { conversationId: string; pageToken?: string },
+  request: { conversationId: string; leafId?: string; pageToken?: string },
   count: number,
   options?: CallOptions,
 ): Promise<GetChainResponse> {

@@ -5,15 +5,18 @@ import type { TurnstoreOptions } from "./options.js";
 export { durationFromMs, durationMs, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
 export { Code } from "@connectrpc/connect";
 export * from "../common/api.js";
+export { change } from "./changes.js";
 export type { Turnstore } from "./client.js";
 export { hasReason, TurnstoreError } from "./errors.js";
 export type { ChainSnapshot, ChainView, FollowOptions } from "./follow.js";
+export type { ConversationHandle, HandleOptions, LoadedConversation } from "./handle.js";
 export { jsonText } from "./json.js";
 export {
   assistantMessage,
   type Content,
   type MessageFields,
   type MessageInit,
+  type Messages,
   type PartInit,
   systemMessage,
   textOf,
@@ -23,7 +26,10 @@ export {
   userMessage,
 } from "./messages.js";
 export type { CallOptions, TurnstoreOptions } from "./options.js";
+export type { ReplyOptions, ReplyRequest, ReplyWriter } from "./reply.js";
+export type { RunHandle, Tools } from "./run.js";
 export type { SubscribeOptions } from "./subscribe.js";
+export type { ProviderTurnOptions, TurnOptions } from "./turn.js";
 
 /** A client over `fetch`, for browsers and any other runtime. It connects to the main port on first use. */
 export function createTurnstore(options: TurnstoreOptions = {}): Turnstore {

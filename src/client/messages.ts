@@ -54,12 +54,21 @@ export function toolResult(
   return message(Role.TOOL, { kind: { case: "toolResult", value } }, fields);
 }
 
+/** One message or several. A string stands for one message of text. */
+export type Messages = string | MessageInit | readonly MessageInit[];
+
+export function messageList(messages: Messages, role: Role, name: string): Message[] {
+  if (typeof messages === "string") return [message(role, messages, undefined)];
+  if (!Array.isArray(messages)) return [checked(MessageSchema, messages as MessageInit, name)];
+  return messages.map((init, index) => checked(MessageSchema, init, `${name}[${index}]`));
+}
+
 /** A message's text parts, joined. */
-export function textOf({ parts }: Pick<Message, "parts">): string {
+export function textOf({ parts }: { parts: readonly Part[] }): string {
   return parts.map(({ kind }) => (kind.case === "text" ? kind.value : "")).join("");
 }
 
 /** A message's whole tool calls. */
-export function toolCallsOf({ parts }: Pick<Message, "parts">): ToolCall[] {
+export function toolCallsOf({ parts }: { parts: readonly Part[] }): ToolCall[] {
   return parts.flatMap(({ kind }) => (kind.case === "toolCall" ? [kind.value] : []));
 }

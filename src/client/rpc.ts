@@ -43,7 +43,7 @@ let idPrefix: string | undefined;
 let idCount = 0;
 
 /** An id that no other process makes. */
-function uniqueId(): string {
+export function uniqueId(): string {
   idPrefix ??= randomHex();
   return `${idPrefix}-${(idCount++).toString(36)}`;
 }

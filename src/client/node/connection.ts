@@ -19,6 +19,7 @@ export class Connection {
   #waiters = 0;
   #heard = false;
   #probing = false;
+  #closing = false;
   #failure: Error | undefined;
 
   constructor(origin: string) {
@@ -75,8 +76,6 @@ export class Connection {
     if (this.#closing) this.#session.destroy();
     else this.#session.unref();
   }
-
-  #closing = false;
 
   /** Closes as soon as nobody waits. */
   close(): void {

@@ -1,13 +1,14 @@
 import { once } from "node:events";
 import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
-import { ErrorReason } from "../../common/api.js";
+import { ConversationService, ErrorReason } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
 import type { Attempt, Channel, HeaderMap } from "../channel.js";
 import { aborted, TurnstoreError, unreachable } from "../errors.js";
 import { baseOf } from "../options.js";
 import { Connection } from "./connection.js";
 import { type CallListener, envelope, GrpcCall } from "./grpc-call.js";
+import { ridesPipe, WritePipe } from "./write-pipe.js";
 
 /** gRPC straight on node:http2. */
 export class GrpcChannel implements Channel {
@@ -15,6 +16,9 @@ export class GrpcChannel implements Channel {
   readonly #origin: string;
   readonly #pathPrefix: string;
   readonly #connections = new Set<Connection>();
+  readonly #pipes = new Set<WritePipe>();
+  /** The one for the latest credential. The others are finishing. */
+  #pipe: WritePipe | undefined;
 
   constructor(url: URL) {
     this.address = baseOf(url);
@@ -22,7 +26,25 @@ export class GrpcChannel implements Channel {
     this.#pathPrefix = this.address.slice(url.origin.length);
   }
 
-  unary(method: DescMethod, request: Message, { headers, signal }: Attempt): Promise<Message> {
+  unary(method: DescMethod, request: Message, attempt: Attempt): Promise<Message> {
+    // A write on the shared stream cannot be called back.
+    if (attempt.signal || !ridesPipe(method)) return this.#alone(method, request, attempt);
+    const { headers } = attempt;
+    if (this.#pipe?.headers !== headers) {
+      this.#pipe?.retire();
+      const pipe = new WritePipe(headers, {
+        address: this.address,
+        open: (listener) => this.#call(ConversationService.method.streamAppend, headers, listener),
+        alone: (...call) => this.#alone(...call),
+        retired: () => this.#pipes.delete(pipe),
+      });
+      this.#pipe = pipe;
+      this.#pipes.add(pipe);
+    }
+    return this.#pipe.send(method, request, attempt);
+  }
+
+  #alone(method: DescMethod, request: Message, { headers, signal }: Attempt): Promise<Message> {
     return new Promise((resolve, reject) => {
       const body = encode(method, request);
       let response: Message | undefined;
@@ -83,6 +105,7 @@ export class GrpcChannel implements Channel {
   }
 
   async close(): Promise<void> {
+    for (const pipe of this.#pipes) pipe.close();
     const connections = [...this.#connections];
     for (const connection of connections) connection.close();
     await Promise.all(connections.map(({ closed }) => closed));

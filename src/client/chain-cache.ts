@@ -1,0 +1,140 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import {
+  ErrorReason,
+  type GetChainRequest,
+  GetChainRequestSchema,
+  type GetChainResponse,
+  type Message,
+  MessageStatus,
+} from "../common/api.js";
+import { limits } from "../common/limits.js";
+import { checked } from "./check.js";
+import { copy } from "./copy.js";
+import { hasReason } from "./errors.js";
+import { pageBefore } from "./history.js";
+import type { CallOptions } from "./options.js";
+
+type GetChain = (request: GetChainRequest, options?: CallOptions) => Promise<GetChainResponse>;
+
+interface Held {
+  message: Message;
+  bytes: number;
+}
+
+/** The newest messages of a chain. Never changed, so that concurrent reads can each build on one. */
+interface Window {
+  held: readonly Held[];
+  cursor: string;
+  /** The largest limit that it serves. */
+  limit: number;
+  bytes: number;
+}
+
+const defaultLimit = 1_000;
+/** A larger window might not fit one page beside its open calls, and only the server knows where that ends. */
+const windowBytes = (limits.pageBytes * 3) / 4;
+const entryBytes = 512;
+
+/** GetChain that remembers the chains it has read, and asks the server only for what follows them. */
+export class ChainCache {
+  readonly #read: GetChain;
+  readonly #maxBytes: number;
+  /** Least recently used first. */
+  readonly #windows = new Map<string, Window>();
+  #bytes = 0;
+
+  constructor(read: GetChain, maxBytes: number) {
+    this.#read = read;
+    this.#maxBytes = maxBytes;
+  }
+
+  async getChain(
+    init: MessageInitShape<typeof GetChainRequestSchema>,
+    options?: CallOptions,
+  ): Promise<GetChainResponse> {
+    const request = checked(GetChainRequestSchema, init);
+    if (!isPlain(request)) return this.#read(request, options);
+    const id = request.conversationId;
+    const limit = request.limit || defaultLimit;
+    const window = this.#windows.get(id);
+    let response: GetChainResponse | undefined;
+    if (window && (window.limit >= limit || !window.held[0]?.message.parentId)) {
+      try {
+        response = await this.#read({ ...request, cursor: window.cursor }, options);
+      } catch (error) {
+        this.#forget(id);
+        if (!hasReason(error, ErrorReason.CURSOR_EXPIRED)) throw error;
+      }
+      if (response && !response.reset) {
+        if (this.#extend(id, window, response, limit)) return response;
+        response = undefined;
+      }
+    }
+    response ??= await this.#read(request, options);
+    response.reset = false;
+    this.#begin(id, response, limit);
+    return response;
+  }
+
+  #begin(id: string, { messages, cursor, chainLength }: GetChainResponse, limit: number): void {
+    this.#forget(id);
+    if (messages.length < Math.min(limit, chainLength)) return;
+    const sizes = messages.map(sizeOf);
+    const bytes = sizes.reduce((sum, size) => sum + size, entryBytes);
+    if (bytes > windowBytes) return;
+    const held = messages.map((message, index) => ({ message: copy(message), bytes: sizes[index] ?? 0 }));
+    this.#keep(id, { held, cursor, limit, bytes });
+  }
+
+  /** Turns an answer that has only what is new into the whole page, if it can. */
+  #extend(id: string, window: Window, response: GetChainResponse, limit: number): boolean {
+    const comesAgain = window.held.at(-1)?.message.status === MessageStatus.STREAMING;
+    const kept = comesAgain ? window.held.slice(0, -1) : window.held;
+    const joint = kept.at(-1)?.message.id ?? window.held[0]?.message.parentId ?? "";
+    if ((response.messages[0]?.parentId ?? response.headId) !== joint) return false;
+    const added = response.messages.map((message) => ({ message: copy(message), bytes: sizeOf(message) }));
+    const span = Math.max(limit, window.limit);
+    const held = kept.concat(added).slice(-span);
+    const bytes = held.reduce((sum, each) => sum + each.bytes, entryBytes);
+    if (bytes > windowBytes) return false;
+    this.#keep(id, { held, cursor: response.cursor, limit: span, bytes });
+    response.messages = held.slice(-limit).map(({ message }) => copy(message));
+    const first = response.messages[0];
+    response.nextPageToken = first?.parentId ? pageBefore(first) : "";
+    return true;
+  }
+
+  #keep(id: string, window: Window): void {
+    this.#forget(id);
+    if (window.bytes > this.#maxBytes) return;
+    this.#windows.set(id, window);
+    this.#bytes += window.bytes;
+    for (const oldest of this.#windows.keys()) {
+      if (this.#bytes <= this.#maxBytes) break;
+      this.#forget(oldest);
+    }
+  }
+
+  #forget(id: string): void {
+    this.#bytes -= this.#windows.get(id)?.bytes ?? 0;
+    this.#windows.delete(id);
+  }
+}
+
+function isPlain(request: GetChainRequest): boolean {
+  const { pageToken, leafId, cursor, includeSidechains, includeSiblings, format } = request;
+  return !(pageToken || leafId || cursor || includeSidechains || includeSiblings || format);
+}
+
+const beyondAscii = /[\u0080-\uffff]/;
+const fieldBytes = 12;
+
+/** At least the encoded size, and near the size in memory. */
+function sizeOf(value: unknown): number {
+  if (typeof value === "string") return fieldBytes + value.length * (beyondAscii.test(value) ? 3 : 1);
+  if (typeof value !== "object" || value === null) return fieldBytes;
+  if (value instanceof Uint8Array) return fieldBytes + value.length;
+  let size = fieldBytes;
+  for (const child of Object.values(value)) size += sizeOf(child);
+  return size;
+}

@@ -1,0 +1,160 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import {
+  type AppendRequest,
+  type AppendRequestSchema,
+  type AppendResponse,
+  ConversationSchema,
+  ErrorReason,
+  type Message,
+  type OpenToolCall,
+  Role,
+  type StateChangeResult,
+  type UsageTotals,
+  UsageTotalsSchema,
+  type WorkingState,
+  WorkingStateSchema,
+} from "../common/api.js";
+import type { Calls } from "./calls.js";
+import { type ChangeMethods, changeMethods, type StateChangeInit } from "./changes.js";
+import { checked } from "./check.js";
+import { copy } from "./copy.js";
+import { invalid, unless } from "./errors.js";
+import { readChain } from "./history.js";
+import { type Messages, messageList } from "./messages.js";
+import { checkKeys } from "./options.js";
+
+export interface HandleOptions {
+  /** The settings to use if a write creates the conversation. */
+  create?: MessageInitShape<typeof ConversationSchema>;
+}
+
+/** A conversation at one version. One that does not exist is empty, at version 0. */
+export interface LoadedConversation {
+  /** The whole active chain, oldest first. */
+  messages: Message[];
+  openToolCalls: OpenToolCall[];
+  state: WorkingState;
+  usage: UsageTotals;
+  uid: string;
+  version: bigint;
+  headId: string;
+}
+
+type AppendFields = Omit<
+  Exclude<MessageInitShape<typeof AppendRequestSchema>, AppendRequest>,
+  "conversationId" | "messages" | "provider"
+>;
+
+/** One conversation, which the first write creates. */
+export interface ConversationHandle extends ChangeMethods {
+  readonly id: string;
+  /** Cached until this handle writes or is invalidated. Others' writes do not show before that. */
+  load(): Promise<LoadedConversation>;
+  invalidate(): void;
+  /** A string is a user message. */
+  append(messages: Messages, fields?: AppendFields): Promise<AppendResponse>;
+  /** Applies several changes, all or none. */
+  update(changes: StateChangeInit[]): Promise<StateChangeResult[]>;
+  /** A variable's value, from `load()`; undefined if it is not set. */
+  getVariable(name: string): Promise<unknown>;
+}
+
+/** The run that a handle's writes belong to. */
+export interface Within {
+  runId: string;
+  retryMs: number;
+  write<T>(send: () => Promise<T>): Promise<T>;
+}
+
+export function checkId(id: unknown, name: string): void {
+  if (typeof id !== "string" || id === "")
+    throw invalid(name, "is required. Give a string that is not empty");
+}
+
+export function conversationHandle(
+  calls: Calls,
+  conversationId: string,
+  options: HandleOptions = {},
+  run?: Within,
+): ConversationHandle {
+  checkId(conversationId, "conversationId");
+  checkKeys(options, ["create"]);
+  const settings = options.create && checked(ConversationSchema, options.create, "create");
+  const common = { create: settings, runId: run?.runId };
+  const patience = run && { retryMs: run.retryMs };
+  let cached: Promise<LoadedConversation> | undefined;
+
+  const invalidate = () => {
+    cached = undefined;
+  };
+
+  async function write<T>(send: () => Promise<T>): Promise<T> {
+    try {
+      return await (run ? run.write(send) : send());
+    } finally {
+      // After a failure too: its outcome may be unknown, or show that the copy is stale.
+      invalidate();
+    }
+  }
+
+  async function load(): Promise<LoadedConversation> {
+    cached ??= read(calls, conversationId);
+    const reading = cached;
+    try {
+      return copy(await reading);
+    } catch (error) {
+      if (cached === reading) invalidate();
+      throw error;
+    }
+  }
+
+  async function update(changes: StateChangeInit[]): Promise<StateChangeResult[]> {
+    return (await write(() => calls.updateState({ ...common, conversationId, changes }, patience))).results;
+  }
+
+  return {
+    ...changeMethods(update),
+    id: conversationId,
+    load,
+    invalidate,
+    update,
+    async append(input, fields) {
+      const messages = messageList(input, Role.USER, "messages");
+      return write(() => calls.append({ ...common, ...fields, conversationId, messages }, patience));
+    },
+    // A read, where the change of this name would raise the version.
+    async lookUpFormField(name) {
+      checkId(name, "name");
+      const { state } = await calls.getState({ conversationId });
+      return state?.formFields.find((field) => field.name === name)?.callId ?? "";
+    },
+    async getVariable(name) {
+      const variable = (await load()).state.variables.find((each) => each.name === name);
+      return variable && JSON.parse(variable.valueJson);
+    },
+  };
+}
+
+async function read(calls: Calls, conversationId: string): Promise<LoadedConversation> {
+  const { CONVERSATION_NOT_FOUND, MESSAGE_NOT_FOUND, CURSOR_EXPIRED } = ErrorReason;
+  const chainTo = (leafId?: string) =>
+    readChain(calls, { conversationId, leafId }, Number.POSITIVE_INFINITY).catch(
+      unless(CONVERSATION_NOT_FOUND, MESSAGE_NOT_FOUND, CURSOR_EXPIRED),
+    );
+  for (;;) {
+    const [working, newest] = await Promise.all([calls.getState({ conversationId }), chainTo()]);
+    const { uid, version, headId } = working;
+    // A write may have come between the two reads. The state's head says which chain goes with it.
+    const chain = headId === "" ? undefined : newest?.headId === headId ? newest : await chainTo(headId);
+    if (headId !== "" && chain?.uid !== uid) continue;
+    return {
+      messages: chain?.messages ?? [],
+      openToolCalls: chain?.openToolCalls ?? [],
+      state: create(WorkingStateSchema, working.state),
+      usage: create(UsageTotalsSchema, working.usage),
+      uid,
+      version,
+      headId,
+    };
+  }
+}

@@ -1,0 +1,130 @@
+import { Code } from "@connectrpc/connect";
+import { ErrorReason, type Event, RunState } from "../common/api.js";
+import type { Caller, Scope } from "./caller.js";
+import type { Calls } from "./calls.js";
+import { hasReason, TurnstoreError } from "./errors.js";
+import { endsConversation } from "./subscribe.js";
+
+export const defaultLeaseMs = 60_000;
+
+/** Work that is over sooner than this never pays for a subscription. */
+const watchAfterMs = 100;
+
+export interface Holder {
+  conversationId: string;
+  runId: string;
+  leaseMs: number;
+  /** Extends the lease, or fails with the reason why it is lost. */
+  renew(): Promise<unknown>;
+  /** Fails with the reason if the lease is lost. */
+  check(): Promise<unknown>;
+}
+
+const losses = new Map<RunState, [ErrorReason, string]>([
+  [RunState.CANCELLED, [ErrorReason.RUN_CANCELLED, "The run was cancelled. Stop writing"]],
+  [RunState.LAPSED, [ErrorReason.RUN_LAPSED, "The run's lease ran out. Stop writing"]],
+  [RunState.ENDED, [ErrorReason.RUN_ENDED, "The run has ended. Start another"]],
+]);
+
+export function isLoss(error: unknown): error is TurnstoreError {
+  const { RUN_CANCELLED, RUN_LAPSED, RUN_ENDED, CONVERSATION_NOT_FOUND } = ErrorReason;
+  return hasReason(error, RUN_CANCELLED, RUN_LAPSED, RUN_ENDED, CONVERSATION_NOT_FOUND);
+}
+
+/** Keeps a run alive, and aborts its signal as soon as the run is lost. */
+export class Lease {
+  /** A server that is back before the lease runs out still has the run. */
+  readonly retryMs: number;
+  readonly #calls: Calls;
+  readonly #holder: Holder;
+  readonly #lost = new AbortController();
+  readonly #held: Scope;
+  #renewedAt = performance.now();
+  #renewal: ReturnType<typeof setTimeout> | undefined;
+
+  constructor(caller: Caller, calls: Calls, holder: Holder) {
+    this.retryMs = Math.max(holder.leaseMs, caller.retryMs);
+    this.#calls = calls;
+    this.#holder = holder;
+    this.#held = caller.scope();
+    const watching = setTimeout(() => this.#watch(), watchAfterMs);
+    this.#scheduleRenewal();
+    const stop = () => {
+      clearTimeout(watching);
+      clearTimeout(this.#renewal);
+      if (caller.closed) this.#lost.abort(this.#held.signal.reason);
+    };
+    if (this.#held.signal.aborted) stop();
+    else this.#held.signal.addEventListener("abort", stop);
+  }
+
+  get signal(): AbortSignal {
+    return this.#lost.signal;
+  }
+
+  /** Makes one of the holder's writes, which renews the run or shows that it is lost. */
+  async write<T>(send: () => Promise<T>): Promise<T> {
+    const sentAt = performance.now();
+    try {
+      const answer = await send();
+      this.#renewedAt = Math.max(this.#renewedAt, sentAt);
+      return answer;
+    } catch (error) {
+      if (isLoss(error)) this.lose(error);
+      throw error;
+    }
+  }
+
+  lose(error: unknown): void {
+    if (!this.#held.signal.aborted) this.#lost.abort(error);
+    this.release();
+  }
+
+  /** Stops renewing and watching. */
+  release(): void {
+    this.#held.abort();
+  }
+
+  #scheduleRenewal(): void {
+    if (this.#held.signal.aborted) return;
+    const dueIn = () => this.#renewedAt + this.#holder.leaseMs / 3 - performance.now();
+    this.#renewal = setTimeout(
+      async () => {
+        try {
+          if (dueIn() <= 1) await this.write(this.#holder.renew);
+          this.#scheduleRenewal();
+        } catch (error) {
+          this.lose(error);
+        }
+      },
+      Math.max(0, dueIn()),
+    );
+  }
+
+  async #watch(): Promise<void> {
+    const { conversationId, check } = this.#holder;
+    const options = { signal: this.#held.signal, retryMs: Number.POSITIVE_INFINITY };
+    try {
+      for await (const { frame } of this.#calls.subscribe({ conversationId, skipDeltas: true }, options)) {
+        // The run may have been lost before the subscription began.
+        if (frame.case === "caughtUp") await check();
+        const loss = frame.case === "event" && this.#lossIn(frame.value);
+        if (loss) this.lose(loss);
+      }
+    } catch (error) {
+      // Any other failure costs only promptness: the next write or renewal still finds a loss.
+      if (isLoss(error)) this.lose(error);
+    }
+  }
+
+  #lossIn({ kind, runs }: Event): TurnstoreError | undefined {
+    const { runId } = this.#holder;
+    if (endsConversation(kind)) {
+      const detail = { reason: ErrorReason.CONVERSATION_NOT_FOUND };
+      return new TurnstoreError(Code.NotFound, "The conversation was deleted, or has expired", detail);
+    }
+    const change = runs.findLast((run) => run.runId === runId);
+    const loss = change && losses.get(change.state);
+    return loss && new TurnstoreError(Code.FailedPrecondition, loss[1], { reason: loss[0], runId });
+  }
+}

@@ -1,0 +1,175 @@
+import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
+import {
+  ConversationService,
+  type StreamAnswer,
+  type StreamAppendRequest,
+  StreamAppendRequestSchema,
+  StreamAppendResponseSchema,
+  type StreamWrite,
+} from "../../common/api.js";
+import { limits } from "../../common/limits.js";
+import { Backoff } from "../backoff.js";
+import type { Attempt, HeaderMap } from "../channel.js";
+import { clientClosed, isTransient, TurnstoreError, unreachable } from "../errors.js";
+import { type CallListener, envelope, type GrpcCall } from "./grpc-call.js";
+
+interface Host {
+  address: string;
+  open(listener: CallListener): GrpcCall;
+  /** Sends a write as a call of its own. */
+  alone(method: DescMethod, request: Message, attempt: Attempt): Promise<Message>;
+  retired(): void;
+}
+
+interface Write {
+  method: DescMethod;
+  request: Message;
+  attempt: Attempt;
+  /** A frame of this write alone. Protobuf merges frames that are laid end to end. */
+  bytes: Uint8Array;
+  resolve(response: Message | Promise<Message>): void;
+  reject(error: TurnstoreError): void;
+}
+
+const { append, appendDelta } = ConversationService.method;
+const frameBytes = 256 * 1024;
+const writesPerFrame = 256;
+
+export function ridesPipe(method: DescMethod): boolean {
+  return method === append || method === appendDelta;
+}
+
+/** Carries appends and deltas over one StreamAppend stream, in the order of the calls, across drops too. */
+export class WritePipe {
+  readonly #host: Host;
+  #call: GrpcCall | undefined;
+  #unsent: Write[] = [];
+  #unanswered: Write[] = [];
+  #flushDue = false;
+  #pause: NodeJS.Timeout | undefined;
+  #retiring = false;
+  #closed = false;
+
+  constructor(
+    readonly headers: HeaderMap,
+    host: Host,
+  ) {
+    this.#host = host;
+  }
+
+  send(method: DescMethod, request: Message, attempt: Attempt): Promise<Message> {
+    const bytes = toBinary(StreamAppendRequestSchema, frameOf(method, request));
+    if (bytes.length > limits.requestBytes) return this.#host.alone(method, request, attempt);
+    if (!this.#flushDue) {
+      this.#flushDue = true;
+      setImmediate(this.#flush);
+    }
+    return new Promise((resolve, reject) => {
+      this.#unsent.push({ method, request, attempt, bytes, resolve, reject });
+    });
+  }
+
+  /** Ends the stream once every write has its answer. */
+  retire(): void {
+    this.#retiring = true;
+    this.#restIfIdle();
+  }
+
+  /** As `retire`, but nothing is sent a second time. */
+  close(): void {
+    this.#closed = true;
+    if (this.#pause) {
+      clearTimeout(this.#pause);
+      for (const write of this.#unsent.splice(0)) write.reject(clientClosed());
+    }
+    this.#flush();
+    this.retire();
+  }
+
+  readonly #flush = (): void => {
+    this.#flushDue = false;
+    if (this.#pause || this.#unsent.length === 0) return;
+    try {
+      this.#call ??= this.#host.open({
+        message: (bytes) => this.#onAnswers(bytes),
+        end: (error) => this.#onEnd(error),
+      });
+    } catch (error) {
+      this.#onEnd(error);
+      return;
+    }
+    const call = this.#call;
+    call.setAwaited(true);
+    let pieces: Uint8Array[] = [];
+    let size = 0;
+    for (const write of this.#unsent) {
+      if (size > 0 && (size + write.bytes.length > frameBytes || pieces.length === writesPerFrame)) {
+        call.stream.write(envelope(pieces));
+        pieces = [];
+        size = 0;
+      }
+      pieces.push(write.bytes);
+      size += write.bytes.length;
+      this.#unanswered.push(write);
+    }
+    this.#unsent = [];
+    call.stream.write(envelope(pieces));
+  };
+
+  #onAnswers(bytes: Uint8Array): void {
+    const { answers } = fromBinary(StreamAppendResponseSchema, bytes);
+    this.#unanswered.splice(0, answers.length).forEach((write, index) => {
+      const { result } = answers[index] as StreamAnswer;
+      if (result.case === "error") {
+        write.reject(new TurnstoreError(result.value.code, result.value.message, result.value.detail));
+      } else if (result.value) write.resolve(result.value);
+      else write.reject(unreachable(this.#host.address, "the answer is empty"));
+    });
+    this.#restIfIdle();
+  }
+
+  #onEnd(error: unknown = unreachable(this.#host.address, "the stream ended early")): void {
+    this.#call = undefined;
+    const writes = this.#unanswered.concat(this.#unsent);
+    this.#unanswered = [];
+    this.#unsent = [];
+    for (const write of writes) {
+      const { attempt } = write;
+      if (!isTransient(error)) {
+        // The stream was refused, perhaps for one write's sake: let each get its own verdict.
+        if (this.#closed) write.reject(clientClosed());
+        else write.resolve(this.#host.alone(write.method, write.request, attempt));
+        continue;
+      }
+      attempt.backoff ??= new Backoff();
+      const pause = this.#closed ? undefined : attempt.backoff.next(attempt.retryMs);
+      if (pause === undefined) {
+        write.reject(error);
+        continue;
+      }
+      this.#unsent.push(write);
+      this.#pause ??= setTimeout(() => {
+        this.#pause = undefined;
+        this.#flush();
+      }, pause);
+    }
+    this.#restIfIdle();
+  }
+
+  #restIfIdle(): void {
+    if (this.#unanswered.length > 0 || this.#unsent.length > 0) return;
+    if (this.#retiring) {
+      this.#call?.stream.end();
+      this.#host.retired();
+    }
+    this.#call?.setAwaited(false);
+  }
+}
+
+function frameOf(method: DescMethod, value: Message): StreamAppendRequest {
+  const request = { case: method === append ? "append" : "delta", value } as StreamWrite["request"];
+  return {
+    $typeName: "turnstore.v1.StreamAppendRequest",
+    requests: [{ $typeName: "turnstore.v1.StreamWrite", request, follows: false }],
+  };
+}

@@ -1,0 +1,329 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import { durationMs } from "@bufbuild/protobuf/wkt";
+import {
+  type AppendDeltaResponse,
+  type AppendRequest,
+  AppendRequestSchema,
+  type AppendResponse,
+  type Delta,
+  DeltaSchema,
+  ErrorReason,
+  type Finish,
+  FinishSchema,
+  type Format,
+  MessageSchema,
+  MessageStatus,
+  type Part,
+  PartSchema,
+  Role,
+} from "../common/api.js";
+import { sleep } from "./backoff.js";
+import type { Caller } from "./caller.js";
+import type { Calls } from "./calls.js";
+import { checked } from "./check.js";
+import { DeltaLog } from "./delta-log.js";
+import { aborted, hasReason, invalid } from "./errors.js";
+import { defaultLeaseMs, Lease } from "./lease.js";
+import type { MessageInit, PartInit } from "./messages.js";
+
+type FinishInit = MessageInitShape<typeof FinishSchema>;
+
+/** An append, whose `messages` (the user's, say) go in before the reply, in the same commit. */
+export type ReplyRequest = Omit<
+  Exclude<MessageInitShape<typeof AppendRequestSchema>, AppendRequest>,
+  "provider"
+> & {
+  /** The reply's own fields, such as `id`, `model` or `parentId`. */
+  message?: MessageInit;
+};
+
+export interface ReplyOptions {
+  /** The writer's own stop button: the reply ends as cancelled, with what it has. */
+  signal?: AbortSignal;
+  /** The least time between two batches. Default 15. */
+  batchMs?: number;
+}
+
+/** Writes a reply, and may return how it ends. */
+// biome-ignore lint/suspicious/noConfusingVoidType: a function that returns nothing must fit
+export type Produce = (reply: ReplyWriter) => Promise<FinishInit | void>;
+
+/**
+ * Streams one assistant message to the store. Its methods return at once, and batches follow in the
+ * background. Once `signal` has aborted they do nothing, and `finish` throws the reason.
+ */
+export class ReplyWriter {
+  readonly conversationId: string;
+  readonly messageId: string;
+  readonly runId: string;
+  readonly #calls: Calls;
+  readonly #uid: string;
+  readonly #log: DeltaLog;
+  readonly #lease: Lease;
+  readonly #batchMs: number;
+  readonly #stopped = new AbortController();
+  readonly #finishing = new AbortController();
+  readonly #detach: () => void;
+  #acknowledged = 0;
+  /** Nothing more can be stored. After the writer's own stop, the rest still can. */
+  #broken = false;
+  #sentAt = Number.NEGATIVE_INFINITY;
+  #pump: Promise<void> | undefined;
+  #finished: Promise<AppendDeltaResponse> | undefined;
+
+  /** `lease` is the lease of a run that outlives the reply, or the length of the reply's own. */
+  constructor(
+    caller: Caller,
+    calls: Calls,
+    { request, response }: { request: AppendRequest; response: AppendResponse },
+    lease: Lease | number,
+    { signal, batchMs = 15 }: ReplyOptions,
+  ) {
+    const conversationId = request.conversationId || response.conversationId;
+    this.conversationId = conversationId;
+    this.messageId = response.messageIds[request.messages.length - 1] ?? "";
+    this.runId = response.runId;
+    this.#calls = calls;
+    this.#uid = response.uid;
+    this.#log = new DeltaLog(request.messages.at(-1)?.parts ?? []);
+    this.#batchMs = batchMs;
+    const renew = () => this.#send(0);
+    this.#lease =
+      typeof lease === "number"
+        ? new Lease(caller, calls, { conversationId, runId: this.runId, leaseMs: lease, renew, check: renew })
+        : lease;
+    const lose = () => this.#stop(this.#lease.signal.reason);
+    const cancel = () => {
+      if (!signal || this.#finished) return;
+      this.finish({ status: MessageStatus.CANCELLED }).catch(() => {});
+      this.#stopped.abort(aborted(signal));
+    };
+    this.#lease.signal.addEventListener("abort", lose);
+    signal?.addEventListener("abort", cancel);
+    this.#detach = () => {
+      this.#lease.signal.removeEventListener("abort", lose);
+      signal?.removeEventListener("abort", cancel);
+      if (typeof lease === "number") this.#lease.release();
+    };
+    if (this.#lease.signal.aborted) lose();
+    else if (signal?.aborted) cancel();
+  }
+
+  /** Aborts when the reply is cancelled, its run is lost, or it cannot be written. Give it to the model. */
+  get signal(): AbortSignal {
+    return this.#stopped.signal;
+  }
+
+  /** What has been written so far. */
+  get parts(): readonly Part[] {
+    return this.#log.parts;
+  }
+
+  /** Adds to the last part if that is unsigned text, else begins one. */
+  text(chunk: string): void {
+    if (chunk !== "") this.#add(this.#openPart("text"), { case: "text", value: chunk });
+  }
+
+  /** Adds to the last part if that is unsigned reasoning, else begins one. */
+  reasoning(chunk: string): void {
+    if (chunk !== "") this.#add(this.#openPart("reasoning"), { case: "reasoning", value: chunk });
+  }
+
+  /** Begins a tool call, and returns the position of its part. */
+  toolCall(id: string, name: string, firstArguments = ""): number {
+    const part = this.part({ kind: { case: "toolCall", value: { id, name } } });
+    this.toolArguments(firstArguments, part);
+    return part;
+  }
+
+  /** Adds to a tool call's arguments: by default, the latest call's. */
+  toolArguments(
+    chunk: string,
+    part = this.parts.findLastIndex(({ kind }) => kind.case === "toolCall"),
+  ): void {
+    this.#add(part < 0 ? this.parts.length : part, { case: "arguments", value: chunk });
+  }
+
+  /** Adds to a part's signature: by default, the last part's. `format` names the provider that signed. */
+  signature(chunk: string, format?: Format, part = Math.max(0, this.parts.length - 1)): void {
+    if (format !== undefined && this.#takesWrites()) {
+      this.#log.releaseHalves(part);
+      const signed = this.parts[part];
+      if (signed && signed.signatureFormat !== format)
+        this.part({ ...signed, signatureFormat: format }, part);
+    }
+    this.#add(part, { case: "signature", value: chunk });
+  }
+
+  /** Adds a whole part, or replaces the one at `position`. Returns its position. */
+  part(part: PartInit, position = this.parts.length): number {
+    this.#add(position, { case: "wholePart", value: checked(PartSchema, part, "part") });
+    return position;
+  }
+
+  /** Adds a delta that addresses its part itself. */
+  delta(delta: MessageInitShape<typeof DeltaSchema>): void {
+    // Text is not checked here, since half a surrogate pair is welcome.
+    const isText = typeof delta.change?.value === "string" && delta.change.case !== "wholePart";
+    const empty = isText ? { ...delta, change: { ...delta.change, value: "" } } : delta;
+    const { part, change } = checked(DeltaSchema, empty as typeof delta, "delta");
+    this.#add(part, isText ? ({ ...delta.change } as typeof change) : change);
+  }
+
+  /** Writes a stream of text to its end. Throws as soon as `signal` aborts, even if the stream is silent. */
+  async pipe(chunks: AsyncIterable<string> | Iterable<string>): Promise<void> {
+    const { signal } = this;
+    signal.throwIfAborted();
+    const copying = async () => {
+      for await (const chunk of chunks) {
+        signal.throwIfAborted();
+        this.text(chunk);
+      }
+    };
+    let stop = () => {};
+    await new Promise<void>((resolve, reject) => {
+      stop = () => reject(signal.reason);
+      signal.addEventListener("abort", stop);
+      copying().then(resolve, reject);
+    }).finally(() => signal.removeEventListener("abort", stop));
+  }
+
+  /** Resolves once all that has been written so far is durable. */
+  async flush(): Promise<void> {
+    const written = this.#log.length;
+    while (this.#pump && this.#acknowledged < written) await this.#pump;
+    await this.#finished;
+    this.signal.throwIfAborted();
+  }
+
+  /** Sends what is left and ends the message. A second call gets the first one's outcome. */
+  async finish(finish: FinishInit = {}): Promise<AppendDeltaResponse> {
+    this.#finished ??= this.#finish(checked(FinishSchema, finish, "finish"));
+    const response = await this.#finished;
+    this.signal.throwIfAborted();
+    return response;
+  }
+
+  async #finish(finish: Finish): Promise<AppendDeltaResponse> {
+    this.#finishing.abort();
+    this.#log.releaseHalves();
+    try {
+      while (this.#pump) await this.#pump;
+      if (this.#broken) throw this.signal.reason;
+      // From here the run's end is expected, and the answer tells of any loss.
+      this.#detach();
+      for (;;) {
+        const response = await this.#sendBatch(finish);
+        if (response && response.status !== MessageStatus.STREAMING) return response;
+      }
+    } catch (error) {
+      if (!this.#broken) await this.#giveUp(error);
+      throw error;
+    }
+  }
+
+  #stop(reason: unknown): void {
+    this.#broken = true;
+    this.#detach();
+    this.#stopped.abort(reason);
+  }
+
+  #takesWrites(): boolean {
+    if (this.signal.aborted) return false;
+    if (this.#finished) throw invalid("reply", "is finished, and takes no more. Start another");
+    return true;
+  }
+
+  #openPart(kind: "text" | "reasoning"): number {
+    const last = this.parts.at(-1);
+    return this.parts.length - (last?.kind.case === kind && last.signature === "" ? 1 : 0);
+  }
+
+  #add(part: number, change: Delta["change"]): void {
+    if (!this.#takesWrites()) return;
+    this.#log.add(part, change);
+    this.#keepPumping();
+  }
+
+  /** One batch is in flight at a time. What is written meanwhile makes up the next. */
+  #keepPumping(): void {
+    if (this.#pump || this.#finished || this.#broken || this.#acknowledged >= this.#log.length) return;
+    const pump = async () => {
+      const wait = this.#sentAt + this.#batchMs - performance.now();
+      await (wait > 0 ? sleep(wait, this.#finishing.signal) : undefined);
+      if (!this.#finished && !this.#broken) await this.#sendBatch();
+    };
+    this.#pump = pump()
+      .catch((error: unknown) => this.#giveUp(error))
+      .then(() => {
+        this.#pump = undefined;
+        this.#keepPumping();
+      });
+  }
+
+  /** A refused batch leaves the message open: end it, rather than block the conversation for a lease. */
+  async #giveUp(error: unknown): Promise<void> {
+    this.#stop(error);
+    if (!hasReason(error, ErrorReason.INVALID_ARGUMENT, ErrorReason.LIMIT_EXCEEDED)) return;
+    await this.#send(this.#acknowledged, [], { status: MessageStatus.INTERRUPTED }).catch(() => {});
+  }
+
+  /** Returns nothing if the store had lost acknowledged deltas, which the next batch sends again. */
+  async #sendBatch(finish?: Finish): Promise<AppendDeltaResponse | undefined> {
+    const index = this.#acknowledged;
+    const deltas = this.#log.take(index);
+    const end = index + deltas.length;
+    this.#sentAt = performance.now();
+    try {
+      const last = end === this.#log.length ? finish : undefined;
+      const response = await this.#lease.write(() => this.#send(index, deltas, last));
+      this.#acknowledged = end;
+      return response;
+    } catch (error) {
+      if (!hasReason(error, ErrorReason.DELTA_GAP) || error.detail.nextIndex >= index) throw error;
+      this.#acknowledged = error.detail.nextIndex;
+      return undefined;
+    }
+  }
+
+  #send(index: number, deltas: Delta[] = [], finish?: FinishInit): Promise<AppendDeltaResponse> {
+    const { conversationId, messageId } = this;
+    const request = { conversationId, messageId, index, deltas, finish, expectedUid: this.#uid };
+    return this.#calls.appendDelta(request, { retryMs: this.#lease.retryMs });
+  }
+}
+
+export async function startReply(
+  caller: Caller,
+  calls: Calls,
+  { message, ...init }: ReplyRequest,
+  options: ReplyOptions = {},
+  runLease?: Lease,
+): Promise<ReplyWriter> {
+  const request = checked(AppendRequestSchema, init);
+  const reply = checked(MessageSchema, message ?? {}, "message");
+  request.messages.push({ ...reply, role: reply.role || Role.ASSISTANT, status: MessageStatus.STREAMING });
+  if (options.signal?.aborted) throw aborted(options.signal);
+  const { conversationId, runId } = request;
+  const length =
+    runId && !runLease
+      ? (await calls.getConversation({ conversationId })).conversation?.run?.lease
+      : request.lease;
+  const open = () => calls.append(request);
+  const response = await (runLease ? runLease.write(open) : open());
+  const lease = runLease ?? ((length && durationMs(length)) || defaultLeaseMs);
+  return new ReplyWriter(caller, calls, { request, response }, lease, options);
+}
+
+/** Finishes the reply when `produce` returns, and marks it interrupted if that throws. */
+export async function writeReply(reply: ReplyWriter, produce: Produce): Promise<ReplyWriter> {
+  try {
+    await reply.finish((await produce(reply)) ?? undefined);
+    return reply;
+  } catch (error) {
+    // After a cancel the model fails with an abort error of its own, which says less.
+    const cause = reply.signal.aborted ? reply.signal.reason : error;
+    await reply.finish({ status: MessageStatus.INTERRUPTED }).catch(() => {});
+    throw cause;
+  }
+}

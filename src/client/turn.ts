@@ -1,0 +1,166 @@
+import { ConversationSchema, ErrorReason, Format, type Message, OpenCalls, Role } from "../common/api.js";
+import type { Calls } from "./calls.js";
+import { checked } from "./check.js";
+import { copy } from "./copy.js";
+import { invalid, unless } from "./errors.js";
+import { checkId, type HandleOptions } from "./handle.js";
+import { readChain } from "./history.js";
+import { jsonText } from "./json.js";
+import { type Messages, messageList } from "./messages.js";
+import { checkKeys } from "./options.js";
+import { uniqueId } from "./rpc.js";
+
+export interface TurnOptions extends HandleOptions {
+  /** Fail with CONFLICT if the chain changed during the model's call. Default: add the turn after the change. */
+  exclusive?: boolean;
+  signal?: AbortSignal;
+}
+
+export interface ProviderTurnOptions extends TurnOptions {
+  format: Format;
+  /** GetContext's budgets, for the history. The input comes on top. */
+  maxTokens?: number;
+  maxMessages?: number;
+}
+
+type Id = string | null | undefined;
+type Body = Record<string, unknown>;
+
+/**
+ * Loads the history, calls the model with it and the input, and commits input and output together, only if
+ * the call succeeds. Returns what `callModel` returned. With no id, the store is never called.
+ */
+export interface Turn {
+  /** With typed messages. A string is a user message going in, an assistant message coming out. */
+  <Output extends Messages>(
+    id: Id,
+    input: Messages,
+    callModel: (messages: Message[]) => Output | Promise<Output>,
+    options?: TurnOptions,
+  ): Promise<Output>;
+  /** In a provider's format: `callModel` gets request-body fields, and returns the response or its messages. */
+  <Output extends string | object, Request = Body>(
+    id: Id,
+    input: string | object,
+    callModel: (body: Request) => Output | Promise<Output>,
+    options: ProviderTurnOptions,
+  ): Promise<Output>;
+}
+
+/** Where a format's request holds its messages, and how it writes one of plain text. */
+interface Shape {
+  list: string;
+  say(role: "user" | "assistant", text: string): object;
+}
+
+const plain: Shape["say"] = (role, content) => ({ role, content });
+
+const shapes = new Map<Format, Shape>([
+  [Format.OPENAI_CHAT, { list: "messages", say: plain }],
+  [Format.OPENAI_RESPONSES, { list: "input", say: plain }],
+  [Format.ANTHROPIC, { list: "messages", say: plain }],
+  [Format.AI_SDK, { list: "messages", say: plain }],
+  [
+    Format.AI_SDK_UI,
+    { list: "messages", say: (role, text) => ({ id: uniqueId(), role, parts: [{ type: "text", text }] }) },
+  ],
+  [
+    Format.GEMINI,
+    {
+      list: "contents",
+      say: (role, text) => ({ role: role === "user" ? role : "model", parts: [{ text }] }),
+    },
+  ],
+]);
+
+export function turnOf(calls: Calls): Turn {
+  async function turn(
+    id: Id,
+    input: unknown,
+    callModel: (history: never) => unknown,
+    options: Partial<ProviderTurnOptions> = {},
+  ): Promise<unknown> {
+    const { format, maxTokens, maxMessages, exclusive, signal } = options;
+    const budgets = format === undefined ? [] : (["maxTokens", "maxMessages"] as const);
+    checkKeys(options, ["create", "exclusive", "signal", "format", ...budgets]);
+    const create = options.create && checked(ConversationSchema, options.create, "create");
+    const side =
+      format === undefined
+        ? typedSide(calls, input)
+        : providerSide(calls, input, { format, maxTokens, maxMessages });
+    if (id === undefined || id === null) return callModel(side.prompt() as never);
+    checkId(id, "id");
+    const read = await side.read(id, signal).catch(unless(ErrorReason.CONVERSATION_NOT_FOUND));
+    const output = await callModel(side.prompt() as never);
+    const expected = exclusive && { expectedHeadId: read?.headId ?? "", expectedUid: read?.uid ?? "" };
+    await calls.append({ conversationId: id, create, ...expected, ...side.commit(output) }, { signal });
+    return output;
+  }
+  return turn as Turn;
+}
+
+/** What differs between typed messages and a provider's. */
+interface Side {
+  read(conversationId: string, signal?: AbortSignal): Promise<{ uid: string; headId: string }>;
+  /** What has been read, then the input. The model's caller may change it freely. */
+  prompt(): unknown;
+  commit(output: unknown): { messages: Message[] } | { provider: { format: Format; json: string } };
+}
+
+function typedSide(calls: Calls, input: unknown): Side {
+  const added = messageList(input as Messages, Role.USER, "input");
+  let history: Message[] = [];
+  return {
+    async read(conversationId, signal) {
+      const chain = await readChain(calls, { conversationId }, Number.POSITIVE_INFINITY, { signal });
+      history = chain.messages;
+      return chain;
+    },
+    prompt: () => history.concat(copy(added)),
+    commit: (output) => ({
+      messages: added.concat(messageList(output as Messages, Role.ASSISTANT, "output")),
+    }),
+  };
+}
+
+function providerSide(
+  calls: Calls,
+  input: unknown,
+  context: Pick<ProviderTurnOptions, "format" | "maxTokens" | "maxMessages">,
+): Side {
+  const { format } = context;
+  const shape = shapes.get(format);
+  if (!shape) throw invalid("format", "expected a Format, such as Format.OPENAI_CHAT");
+  const items = (value: unknown, role: "user" | "assistant", name: string): Body[] => {
+    if (typeof value === "string") return [{ ...shape.say(role, value) }];
+    if (typeof value !== "object" || value === null)
+      throw invalid(name, "expected a string or the provider's JSON");
+    // Some SDKs return their response as an instance of a class.
+    const list: Body[] = [JSON.parse(jsonText(Array.isArray(value) ? value : { ...value }, name))].flat();
+    if (list.some((item) => item?.$typeName))
+      throw invalid(name, "holds a typed message. Leave `format` out");
+    return list;
+  };
+  const added = items(input, "user", "input");
+  let body: Body = {};
+  return {
+    async read(conversationId, signal) {
+      const openCalls = added.some(answersCall) ? OpenCalls.KEEP : OpenCalls.ANSWER;
+      const read = await calls.getContext({ ...context, conversationId, openCalls }, { signal });
+      body = JSON.parse(read.json);
+      return read;
+    },
+    prompt: () => ({ ...body, [shape.list]: [body[shape.list] ?? [], structuredClone(added)].flat() }),
+    commit: (output) => ({
+      provider: { format, json: JSON.stringify(added.concat(items(output, "assistant", "output"))) },
+    }),
+  };
+}
+
+/** Whether a provider's message holds a tool result, in any format. */
+function answersCall(item: Body | null): boolean {
+  if (item?.role === "tool" || item?.functionResponse || item?.function_response) return true;
+  if (item?.type === "tool_result" || String(item?.type).endsWith("_call_output")) return true;
+  const blocks = item?.content ?? item?.parts;
+  return Array.isArray(blocks) && blocks.some(answersCall);
+}
