@@ -1,7 +1,5 @@
 import { type Command, Option } from "commander";
-import type { createTurnstore } from "../client/node.js";
-
-export type Client = ReturnType<typeof createTurnstore>;
+import type { Turnstore } from "../client/node.js";
 
 export interface ConnectionOptions {
   url: string;
@@ -15,15 +13,27 @@ export function addConnectionOptions(command: Command): Command {
     .addOption(new Option("--token <token>", "an API key or a JWT").env("TURNSTORE_TOKEN"));
 }
 
-/** Runs `work` with a client, closes it afterwards, and turns a failed call into a sentence. */
+const firstAnswerMs = 10_000;
+
+/** Runs `work` with a client, and closes it afterwards. */
 export async function withClient<T>(
-  options: ConnectionOptions,
-  work: (client: Client) => Promise<T>,
+  { url, token }: ConnectionOptions,
+  work: (client: Turnstore) => Promise<T>,
 ): Promise<T> {
-  const { createTurnstore } = await import("../client/node.js");
-  const client = createTurnstore({ url: options.url, token: options.token });
+  const { createTurnstore, ErrorReason, hasReason } = await import("../client/node.js");
+  const client = createTurnstore({ url: url.includes("://") ? url : `http://${url}`, token });
   try {
+    // Later calls wait for a server that restarts. One that was never there is reported at once.
+    await client
+      .listConversations({ pageSize: 1 }, { retryMs: 0, timeoutMs: firstAnswerMs })
+      .catch((error) => {
+        if (!hasReason(error, ErrorReason.UNSPECIFIED)) return;
+        throw new Error(`${error.message}. Start a server with \`turnstore serve\`, or name one with --url`);
+      });
     return await work(client);
+  } catch (error) {
+    if (!hasReason(error, ErrorReason.UNAUTHENTICATED)) throw error;
+    throw new Error(`${error.message} (give it with --token or TURNSTORE_TOKEN)`);
   } finally {
     await client.close();
   }

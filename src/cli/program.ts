@@ -1,11 +1,15 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
-import { type Io, oneLine } from "./terminal.js";
+import * as remove from "./delete.js";
+import * as list from "./list.js";
+import * as show from "./show.js";
+import * as tail from "./tail.js";
+import { type Io, isClosedPipe, oneLine } from "./terminal.js";
 
 const { version } = createRequire(import.meta.url)("turnstore/package.json") as { version: string };
 
 /** Each command file only describes its command, and imports what does the work when it runs. */
-const commands: { register(program: Command, io: Io): void }[] = [];
+const commands: { register(program: Command, io: Io): void }[] = [list, show, tail, remove];
 
 /** Runs one command line, and returns its exit code. A command fails by throwing. */
 export async function run(args: string[], io: Io): Promise<number> {
@@ -24,6 +28,7 @@ export async function run(args: string[], io: Io): Promise<number> {
     return 0;
   } catch (error) {
     if (error instanceof CommanderError) return error.exitCode;
+    if (isClosedPipe(error)) return 0;
     io.stderr.write(`turnstore: ${oneLine(error instanceof Error ? error.message : String(error))}\n`);
     return 1;
   }

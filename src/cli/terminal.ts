@@ -1,4 +1,5 @@
 import type { Readable, Writable } from "node:stream";
+import { styleText } from "node:util";
 
 export type Output = Writable & { isTTY?: boolean; columns?: number };
 
@@ -24,5 +25,52 @@ export function escapeControls(text: string, keep = ""): string {
 }
 
 export function oneLine(text: string): string {
-  return escapeControls(text.trim().replace(/\s+/g, " "));
+  return escapeControls(text.trim().replace(/[ \t\r\n]+/g, " "));
+}
+
+/** Resolves once the text is written, so that a slow reader slows the command and fills no memory. */
+export function print(stream: Output, text: string): Promise<void> {
+  return new Promise((resolve, reject) => stream.write(text, (error) => (error ? reject(error) : resolve())));
+}
+
+/** Prints one line of JSON. The controls that JSON allows in a string are escaped too; the value is the same. */
+export function printJson(stream: Output, json: string): Promise<void> {
+  return print(stream, `${escapeControls(json)}\n`);
+}
+
+/** The reader has had enough, as `head` has. */
+export function isClosedPipe(error: unknown): boolean {
+  const { code } = error as NodeJS.ErrnoException;
+  return code === "EPIPE" || code === "ERR_STREAM_DESTROYED";
+}
+
+/** For a command whose work must not stop halfway when its reader leaves. */
+export async function printIfRead(stream: Output, text: string): Promise<void> {
+  await print(stream, text).catch((error) => {
+    if (!isClosedPipe(error)) throw error;
+  });
+}
+
+/** A line for the person, on stderr. */
+export function tell(io: Io, text: string): void {
+  io.stderr.write(`${oneLine(text)}\n`);
+}
+
+export type Style = Parameters<typeof styleText>[0];
+
+/** How to draw on standard output. */
+export interface Screen {
+  /** In columns; infinite in a pipe, where nothing is cut or wrapped. */
+  width: number;
+  paint(style: Style | undefined, text: string): string;
+}
+
+export function screenOf({ stdout, env }: Io): Screen {
+  const wanted = env.FORCE_COLOR ? env.FORCE_COLOR !== "0" : stdout.isTTY && env.TERM !== "dumb";
+  const colour = wanted && !env.NO_COLOR;
+  return {
+    width: stdout.isTTY ? Math.max(stdout.columns || 80, 30) : Number.POSITIVE_INFINITY,
+    paint: (style, text) =>
+      colour && style && text ? styleText(style, text, { validateStream: false }) : text,
+  };
 }

@@ -1,0 +1,46 @@
+import type { Turnstore } from "../../client/node.js";
+import { inOrder } from "../ordered.js";
+import { escapeControls, type Io, printIfRead } from "../terminal.js";
+import { counted } from "../view/wording.js";
+
+interface DeleteOptions {
+  user?: string;
+  session?: string;
+  json?: boolean;
+}
+
+export async function remove(
+  client: Turnstore,
+  ids: string[],
+  options: DeleteOptions,
+  io: Io,
+): Promise<void> {
+  const report = (outcome: object, sentence: string) =>
+    printIfRead(io.stdout, `${escapeControls(options.json ? JSON.stringify(outcome) : sentence)}\n`);
+  const { user: userId, session: sessionId } = options;
+
+  if (userId) {
+    const { conversations, sessions } = await client.purge({ userId });
+    const what = `${counted(conversations, "conversation")} and ${counted(sessions, "session")}`;
+    return report({ userId, conversations, sessions }, `Deleted ${what} of user ${userId}`);
+  }
+  if (sessionId) {
+    const { deleted, conversations } = await client.deleteSession({ sessionId });
+    if (!deleted) throw new Error(`there is no session ${JSON.stringify(sessionId)}`);
+    const sentence = `Deleted session ${sessionId} and its ${counted(conversations, "conversation")}`;
+    return report({ sessionId, conversations }, sentence);
+  }
+
+  const missing: string[] = [];
+  const jobs = [...new Set(ids)].map((id) => ({
+    run: async () => ({
+      id,
+      ...(await client.deleteConversation({ conversationId: id, allowMissing: true })),
+    }),
+  }));
+  await inOrder(jobs, async ({ id, deleted }) => {
+    if (!deleted) missing.push(JSON.stringify(id));
+    if (deleted || options.json) await report({ id, deleted }, `Deleted ${id}`);
+  });
+  if (missing.length > 0) throw new Error(`there is no conversation ${missing.join(", ")}`);
+}

@@ -1,0 +1,95 @@
+import { toJsonString } from "@bufbuild/protobuf";
+import {
+  type Conversation,
+  ConversationSchema,
+  ConversationStatus,
+  type Turnstore,
+} from "../../client/node.js";
+import { type Io, print, printJson, screenOf, tell } from "../terminal.js";
+import { type Column, renderTable } from "../view/table.js";
+import { dollars, figure, relative, roughly } from "../view/wording.js";
+import { pages } from "./pages.js";
+
+interface ListOptions {
+  user?: string;
+  session?: string;
+  tag?: string;
+  status?: string;
+  limit?: number;
+  all?: boolean;
+  json?: boolean;
+}
+
+const terminalLimit = 50;
+
+const tokens = ({ usage }: Conversation) => (usage ? usage.inputTokens + usage.outputTokens : 0n);
+
+const columns: Column<Conversation>[] = [
+  { heading: "ID", cell: (row) => row.id, style: "cyan" },
+  { heading: "TITLE", cell: (row) => row.title, shrinksTo: 20 },
+  { heading: "MESSAGES", cell: (row) => figure(row.chainLength), alignRight: true },
+  { heading: "ACTIVE", cell: (row) => (row.lastMessageTime ? relative(row.lastMessageTime) : "") },
+  { heading: "USER", cell: (row) => row.userId, optional: true },
+  {
+    heading: "STATUS",
+    cell: ({ run, status }) =>
+      run
+        ? "running"
+        : status === ConversationStatus.ACTIVE
+          ? ""
+          : (ConversationStatus[status]?.toLowerCase() ?? ""),
+    style: "yellow",
+    optional: true,
+  },
+  {
+    heading: "TOKENS",
+    cell: (row) => (tokens(row) ? roughly(tokens(row)) : ""),
+    alignRight: true,
+    optional: true,
+  },
+  {
+    heading: "COST",
+    cell: ({ usage }) => (usage?.costNanoUsd ? dollars(usage.costNanoUsd) : ""),
+    alignRight: true,
+    optional: true,
+  },
+  { heading: "EXPIRES", cell: (row) => (row.expireTime ? relative(row.expireTime) : ""), optional: true },
+];
+
+export async function list(client: Turnstore, options: ListOptions, io: Io): Promise<void> {
+  const limit = options.limit ?? (io.stdout.isTTY && !options.all ? terminalLimit : Number.POSITIVE_INFINITY);
+  const request = {
+    userId: options.user,
+    sessionId: options.session,
+    tag: options.tag,
+    status: ConversationStatus[options.status?.toUpperCase() as keyof typeof ConversationStatus],
+    // One more than is shown tells whether there are more.
+    pageSize: Math.min(limit + 1, 1000),
+  };
+  const rows: Conversation[] = [];
+  const damaged: string[] = [];
+  let found = 0;
+  for await (const page of pages((pageToken) => client.listConversations({ ...request, pageToken }))) {
+    damaged.push(...page.damagedIds);
+    for (const conversation of page.conversations) {
+      if (++found > limit) break;
+      if (options.json) await printJson(io.stdout, toJsonString(ConversationSchema, conversation));
+      else rows.push({ ...conversation, providerFields: [], summary: "", metadataJson: "" });
+    }
+    if (found > limit) break;
+  }
+
+  if (rows.length > 0) await print(io.stdout, renderTable(columns, rows, screenOf(io)));
+  for (const id of damaged) tell(io, `${id}: damaged; restore it from a backup, or delete it`);
+  if (found > limit && options.limit === undefined)
+    tell(io, `These are the latest ${limit}. --all lists the rest.`);
+  if (found === 0 && damaged.length === 0 && !options.json) {
+    const filtered = options.user || options.session || options.tag || options.status;
+    tell(
+      io,
+      filtered
+        ? "No conversation matches."
+        : "No conversations yet. Bring some in with `turnstore import FILE`.",
+    );
+  }
+}

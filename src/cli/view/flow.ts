@@ -1,0 +1,70 @@
+import stringWidth from "string-width";
+import { escapeControls, type Screen, type Style } from "../terminal.js";
+
+/** Lays text out as it arrives, a token at a time if need be: escaped, wrapped, and behind a margin. */
+export class Flow {
+  #output = "";
+  #margin = "";
+  #room = 0;
+  /** Columns used on this line, or undefined if it has not begun. */
+  #column: number | undefined;
+  /** Spaces that are not written yet, because a wrap would swallow them. */
+  #spaces = "";
+
+  constructor(private readonly screen: Screen) {}
+
+  /** Ends the line, if one has begun, and sets the margin of those that follow. */
+  start(margin: string): void {
+    if (this.#column !== undefined) this.#newLine();
+    this.#spaces = "";
+    this.#margin = margin;
+    this.#room =
+      Math.min(this.screen.width, Number.isFinite(this.screen.width) ? 120 : Infinity) - margin.length;
+  }
+
+  add(text: string, style?: Style): void {
+    const safe = escapeControls(text.replaceAll("\r\n", "\n"), "\n\t");
+    if (!Number.isFinite(this.#room)) {
+      for (const [piece] of safe.matchAll(/\n|[^\n]+/g)) {
+        if (piece === "\n") this.#newLine();
+        else this.#put(piece, 0, style);
+      }
+      return;
+    }
+    // A word is taken in pieces that fit a line even if every character is wide.
+    const pieces = new RegExp(`\\n|[ \\t]|[^ \\t\\n]{1,${this.#room >> 1}}`, "gu");
+    for (const [piece] of safe.matchAll(pieces)) {
+      if (piece === "\n") this.#newLine();
+      else if (piece === " " || piece === "\t") this.#spaces += piece === " " ? " " : "    ";
+      else {
+        const width = stringWidth(piece);
+        if ((this.#column ?? 0) + this.#spaces.length + width > this.#room) {
+          if (this.#column !== undefined) this.#newLine();
+          this.#spaces = "";
+        }
+        this.#put(piece, width, style);
+      }
+    }
+  }
+
+  /** What has been laid out since the last call. */
+  take(): string {
+    const output = this.#output;
+    this.#output = "";
+    return output;
+  }
+
+  #put(text: string, width: number, style: Style | undefined): void {
+    if (this.#column === undefined) this.#output += this.screen.paint("dim", this.#margin);
+    this.#output += this.#spaces + this.screen.paint(style, text);
+    this.#column = (this.#column ?? 0) + this.#spaces.length + width;
+    this.#spaces = "";
+  }
+
+  #newLine(): void {
+    if (this.#column === undefined) this.#output += this.screen.paint("dim", this.#margin.trimEnd());
+    this.#output += "\n";
+    this.#column = undefined;
+    this.#spaces = "";
+  }
+}

@@ -1,0 +1,63 @@
+import { type Message, MessageStatus, type Part, Role } from "../../common/api.js";
+import type { Style } from "../terminal.js";
+import { facts, roughly } from "./wording.js";
+
+/** A part as it is shown. While the part streams, its label stays and its body grows at the end. */
+export interface Shown {
+  label?: string;
+  labelStyle?: Style;
+  body: string;
+  /** Anything but what was said. It is dimmed, and may be clipped. */
+  aside?: boolean;
+}
+
+export function showPart({ kind }: Part, toolNames?: Map<string, string>): Shown {
+  switch (kind.case) {
+    case "text":
+      return { body: kind.value };
+    case "json":
+      return { body: kind.value, aside: true };
+    case "reasoning":
+      return { label: "thinking:", labelStyle: ["dim", "italic"], body: kind.value.text, aside: true };
+    case "toolCall":
+    case "partialToolCall":
+      return { label: `→ ${kind.value.name}`, labelStyle: "yellow", body: kind.value.arguments, aside: true };
+    case "toolResult": {
+      const { name, callId, isError, parts } = kind.value;
+      return {
+        label: `← ${name || toolNames?.get(callId) || callId}${isError ? " failed:" : ""}`,
+        labelStyle: isError ? "red" : "yellow",
+        body: parts.map((part) => asText(showPart(part))).join("\n"),
+        aside: true,
+      };
+    }
+    case "media": {
+      const { mediaType, filename, source } = kind.value;
+      const body = facts(
+        filename,
+        source.case === "data" ? `${roughly(source.value.length)} bytes` : source.value,
+      );
+      return { label: `[${mediaType || "file"}]`, labelStyle: "blue", body, aside: true };
+    }
+    default:
+      return { label: "[provider block]", labelStyle: "blue", body: kind.value?.json ?? "", aside: true };
+  }
+}
+
+export const asText = ({ label, body }: Shown) => (label ? `${label} ${body}` : body);
+
+const roleStyles: Partial<Record<Role, Style>> = {
+  [Role.SYSTEM]: "magenta",
+  [Role.USER]: "cyan",
+  [Role.ASSISTANT]: "green",
+  [Role.TOOL]: "yellow",
+};
+
+export function showRole({ role }: Message): { name: string; style: Style | undefined } {
+  return { name: Role[role]?.toLowerCase() ?? "unknown", style: roleStyles[role] };
+}
+
+/** Empty for a complete message. */
+export function showStatus({ status }: Message): string {
+  return status > MessageStatus.COMPLETE ? (MessageStatus[status]?.toLowerCase() ?? "") : "";
+}
