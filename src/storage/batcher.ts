@@ -7,8 +7,11 @@ export interface Job<Item, Result> {
 export interface BatchPlan<Item, Result> {
   /** How many batches may run at once. */
   readonly lanes: number;
-  /** Starts a batch: the function returned is offered each waiting item in turn, and must take the first. */
-  admit?(): (item: Item) => boolean;
+  /**
+   * Starts a batch, whose even `share` of the waiting items is given. The function returned is offered each
+   * item in turn, and must take the first.
+   */
+  admit?(share: number): (item: Item) => boolean;
   /** Settles every job. If it throws, the store is down, and all that wait fail at once along with these. */
   run(jobs: Job<Item, Result>[]): Promise<void>;
 }
@@ -50,7 +53,7 @@ export class Batcher<Item, Result> {
 
   #start(): void {
     while (this.#waiting.length > 0 && this.#running.size < this.#plan.lanes) {
-      const admits = this.#plan.admit?.();
+      const admits = this.#plan.admit?.(this.#waiting.length / (this.#plan.lanes - this.#running.size));
       const jobs: Job<Item, Result>[] = [];
       for (const job of this.#waiting.splice(0)) {
         (!admits || admits(job.item) ? jobs : this.#waiting).push(job);

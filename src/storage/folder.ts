@@ -1,16 +1,13 @@
 import { accessSync, constants, mkdirSync, realpathSync } from "node:fs";
 import { mkdir, open as openFile, readdir } from "node:fs/promises";
-import { constants as system } from "node:os";
 import { join, resolve } from "node:path";
 import { type Database, open, type RootDatabase } from "lmdb";
-import { type Commit, type Range, StorageFullError } from "./backend.js";
+import type { Commit, Range } from "./backend.js";
 import { Batcher, type Job } from "./batcher.js";
 import { type Driver, holds, LocalDriver, reasonOf } from "./driver.js";
+import { explainFailure } from "./folder-failure.js";
 
 const NOTHING = new Uint8Array(0);
-const MDB_MAP_FULL = -30792;
-const { ENOSPC, EDQUOT, EFBIG } = system.errno;
-const NO_ROOM: readonly unknown[] = [ENOSPC, EDQUOT, EFBIG, MDB_MAP_FULL];
 
 /** A second handle in one process could wait on the main thread for a write lock that the first holds. */
 const openFolders = new Map<string, FolderDriver>();
@@ -76,7 +73,7 @@ class FolderDriver extends LocalDriver implements Driver {
       const results = await this.#root.childTransaction(() => jobs.map(({ item }) => this.#apply(item)));
       for (const [index, job] of jobs.entries()) job.resolve(results[index] === true);
     } catch (error) {
-      const failure = await explain(error);
+      const failure = await explainFailure(error, this.#path);
       // Nothing was written, so each may try alone, and one that is too large fails only itself.
       if (jobs.length === 1) jobs[0]?.reject(failure);
       else for (const job of jobs) await this.#write([job]);
@@ -128,12 +125,4 @@ class FolderDriver extends LocalDriver implements Driver {
     openFolders.delete(this.#path);
     await this.#root.close();
   }
-}
-
-/** lmdb gives the cause of a failed commit as a second promise, which it rejects. */
-async function explain(error: unknown): Promise<unknown> {
-  const { commitError } = error as { commitError?: Promise<never> };
-  const cause: unknown = commitError ? await commitError.catch((reason: unknown) => reason) : error;
-  const full = NO_ROOM.includes((cause as { code?: unknown }).code);
-  return full ? new StorageFullError("The store's disk is full", { cause }) : cause;
 }

@@ -5,7 +5,9 @@ import { byteaArray, textArray } from "./binary.js";
 import type { Database } from "./database.js";
 import { functionName } from "./schema.js";
 
-const BATCH_COMMITS = 256;
+/** Two batches keep the database and this process busy at once, but a smaller one is not worth its statement. */
+const FEWEST_COMMITS = 8;
+const MOST_COMMITS = 256;
 const BATCH_BYTES = 4 * 1024 * 1024;
 const ATTEMPTS = 8;
 
@@ -90,12 +92,13 @@ export class Writer {
 }
 
 /** Commits share a statement only if their order cannot matter. */
-function admitDisjoint(): (commit: Commit) => boolean {
+function admitDisjoint(share: number): (commit: Commit) => boolean {
+  const room = Math.min(Math.max(share, FEWEST_COMMITS), MOST_COMMITS);
   const taken = new Set<string>();
   let count = 0;
   let bytes = 0;
   return (commit) => {
-    if (count >= BATCH_COMMITS || bytes >= BATCH_BYTES) return false;
+    if (count >= room || bytes >= BATCH_BYTES) return false;
     const { puts, deletes, absent, addEntries, removeEntries } = commit;
     const names = [...puts.keys(), ...deletes, ...absent, ...addEntries, ...removeEntries];
     if (names.some((name) => taken.has(name))) return false;

@@ -46,11 +46,7 @@ class JournalDriver extends LocalDriver implements Driver {
   readonly #commits = new Batcher<Commit, boolean>({
     lanes: 1,
     admit: admitSome,
-    run: (jobs) =>
-      withDeadline(
-        this.#inTurn(() => this.#write(jobs)),
-        this.#timeoutMs,
-      ),
+    run: (jobs) => this.#inTurn(() => this.#write(jobs)),
   });
   /** Committed, but perhaps only in the journal. Reads look here first. */
   #unapplied: Changes | undefined;
@@ -67,8 +63,8 @@ class JournalDriver extends LocalDriver implements Driver {
 
   async start(): Promise<this> {
     await withDeadline(this.#shelf.set(OWNER, this.#owner), this.#timeoutMs);
-    if ((await this.#shelf.get(OWNER)) !== this.#owner)
-      throw new Error("it does not return what was written");
+    const owner = await withDeadline(this.#shelf.get(OWNER), this.#timeoutMs);
+    if (owner !== this.#owner) throw new Error("it does not return what was written");
     const names = await this.#shelf.names();
     if (!names.includes(OWNER)) throw new Error("its iterator leaves out what was written");
     for (const name of names) if (name !== OWNER && name !== JOURNAL) this.#index(name, true);
@@ -159,18 +155,17 @@ class JournalDriver extends LocalDriver implements Driver {
   }
 
   async #resolveDoubt(): Promise<void> {
-    if (this.#inDoubt)
-      await withDeadline(
-        this.#inTurn(() => this.#settle()),
-        this.#timeoutMs,
-      );
+    if (this.#inDoubt) await this.#inTurn(() => this.#settle());
   }
 
   /** Callers may give up waiting, but the next write never starts while an earlier one could still land. */
   #inTurn(work: () => Promise<void>): Promise<void> {
-    const turn = this.#lastTurn.then(work);
+    let awaited = true;
+    const turn = this.#lastTurn.then(() => (awaited ? work() : undefined));
     this.#lastTurn = turn.catch(() => {});
-    return turn;
+    return withDeadline(turn, this.#timeoutMs).finally(() => {
+      awaited = false;
+    });
   }
 
   async #checkOwner(): Promise<void> {
