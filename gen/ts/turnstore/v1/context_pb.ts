@@ -12,10 +12,11 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/context.proto.
  */
 export const file_turnstore_v1_context: GenFile = /*@__PURE__*/
-  fileDesc("Chp0dXJuc3RvcmUvdjEvY29udGV4dC5wcm90bxIMdHVybnN0b3JlLnYxItwBChFHZXRDb250ZXh0UmVxdWVzdBIXCg9jb252ZXJzYXRpb25faWQYASABKAkSJAoGZm9ybWF0GAIgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBISCgptYXhfdG9rZW5zGAMgASgNEhQKDG1heF9tZXNzYWdlcxgEIAEoDRIPCgdsZWFmX2lkGAUgASgJEhAKCGFnZW50X2lkGAYgASgJEisKCm9wZW5fY2FsbHMYByABKA4yFy50dXJuc3RvcmUudjEuT3BlbkNhbGxzEg4KBmN1dF9pZBgIIAEoCSKZAQoSR2V0Q29udGV4dFJlc3BvbnNlEgwKBGpzb24YASABKAkSEwoLdG9rZW5fY291bnQYAiABKA0SIQoFbm90ZXMYAyADKAsyEi50dXJuc3RvcmUudjEuTm90ZRIOCgZjdXRfaWQYBCABKAkSDwoHdmVyc2lvbhgFIAEoBBIPCgdoZWFkX2lkGAYgASgJEgsKA3VpZBgHIAEoCSpqCglPcGVuQ2FsbHMSGgoWT1BFTl9DQUxMU19VTlNQRUNJRklFRBAAEhUKEU9QRU5fQ0FMTFNfQU5TV0VSEAESEwoPT1BFTl9DQUxMU19LRUVQEAISFQoRT1BFTl9DQUxMU19SRUZVU0UQA2IGcHJvdG8z", [file_turnstore_v1_format]);
+  fileDesc("Chp0dXJuc3RvcmUvdjEvY29udGV4dC5wcm90bxIMdHVybnN0b3JlLnYxItwBChFHZXRDb250ZXh0UmVxdWVzdBIXCg9jb252ZXJzYXRpb25faWQYASABKAkSJAoGZm9ybWF0GAIgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBISCgptYXhfdG9rZW5zGAMgASgNEhQKDG1heF9tZXNzYWdlcxgEIAEoDRIPCgdsZWFmX2lkGAUgASgJEhAKCGFnZW50X2lkGAYgASgJEisKCm9wZW5fY2FsbHMYByABKA4yFy50dXJuc3RvcmUudjEuT3BlbkNhbGxzEg4KBmN1dF9pZBgIIAEoCSLWAQoSR2V0Q29udGV4dFJlc3BvbnNlEgwKBGpzb24YASABKAkSEwoLdG9rZW5fY291bnQYAiABKA0SIQoFbm90ZXMYAyADKAsyEi50dXJuc3RvcmUudjEuTm90ZRIOCgZjdXRfaWQYBCABKAkSDwoHdmVyc2lvbhgFIAEoBBIPCgdoZWFkX2lkGAYgASgJEgsKA3VpZBgHIAEoCRIcChRzdW1tYXJpemVfdGhyb3VnaF9pZBgIIAEoCRIdChV1bnN1bW1hcml6ZWRfbWVzc2FnZXMYCSABKA0qagoJT3BlbkNhbGxzEhoKFk9QRU5fQ0FMTFNfVU5TUEVDSUZJRUQQABIVChFPUEVOX0NBTExTX0FOU1dFUhABEhMKD09QRU5fQ0FMTFNfS0VFUBACEhUKEU9QRU5fQ0FMTFNfUkVGVVNFEANiBnByb3RvMw", [file_turnstore_v1_format]);
 
 /**
- * Asks what to send to the model next.
+ * Asks what to send to the model next. The same chain and request give the same
+ * bytes.
  *
  * @generated from message turnstore.v1.GetContextRequest
  */
@@ -35,14 +36,18 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
   format: Format;
 
   /**
-   * The token budget. Default: none.
+   * The most that token_count may be. Whole turns are cut, oldest first, and
+   * then the newest turn's oldest steps. If the system prompt, the tools, the
+   * summary and that turn's user message do not fit: CONTEXT_DOES_NOT_FIT.
+   * Default: none, but a context over 64 MiB is LIMIT_EXCEEDED.
    *
    * @generated from field: uint32 max_tokens = 3;
    */
   maxTokens: number;
 
   /**
-   * The most messages, system prompt and summary aside. Default: no limit.
+   * The most entries in the format's list of messages, system messages and the
+   * summary aside. It cuts as max_tokens does. Default: no limit.
    *
    * @generated from field: uint32 max_messages = 4;
    */
@@ -63,7 +68,8 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
   agentId: string;
 
   /**
-   * What to do with calls that are open at the very end.
+   * What to do with calls that are open at the very end. Earlier open calls
+   * always get an error result.
    *
    * @generated from field: turnstore.v1.OpenCalls open_calls = 7;
    */
@@ -71,7 +77,9 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
 
   /**
    * An earlier response's cut_id: begin there while that still fits, so that
-   * the provider's prompt cache keeps hitting.
+   * the provider's prompt cache keeps hitting. Once it does not, the new cut
+   * leaves a quarter of the budget free where it can, so that it lasts, and a
+   * note says so. Default: as much as fits.
    *
    * @generated from field: string cut_id = 8;
    */
@@ -92,14 +100,17 @@ export const GetContextRequestSchema: GenMessage<GetContextRequest> = /*@__PURE_
  */
 export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
   /**
-   * The request-body fields of that API, as a JSON object ready to merge.
+   * The request-body fields of that API, as a JSON object ready to merge: the
+   * messages, the system prompt, and the tool definitions if some were stored
+   * in this format. Never the model or other settings.
    *
    * @generated from field: string json = 1;
    */
   json: string;
 
   /**
-   * Its size in tokens.
+   * Its size in o200k_base tokens. That is close for OpenAI's text, and an
+   * estimate for other providers, media and encrypted reasoning.
    *
    * @generated from field: uint32 token_count = 2;
    */
@@ -113,7 +124,8 @@ export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
   notes: Note[];
 
   /**
-   * Where the window begins.
+   * The message from which on nothing was cut. Pass it in the next request.
+   * Empty if the window holds no message.
    *
    * @generated from field: string cut_id = 4;
    */
@@ -139,6 +151,27 @@ export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
    * @generated from field: string uid = 7;
    */
   uid: string;
+
+  /**
+   * The last message that was cut and that no summary covers; empty if there is
+   * none. To summarize: call GetContext with this as leaf_id, which gives the
+   * present summary and the messages after it; have a model condense that; then
+   * UpdateConversation with `summary`, this as summary_through_id, and this
+   * response's uid and version as expected_uid and expected_version. After
+   * CONFLICT, read the conversation: if its uid and summary_through_id are as
+   * before, the summary still holds and can be stored at the new version.
+   *
+   * @generated from field: string summarize_through_id = 8;
+   */
+  summarizeThroughId: string;
+
+  /**
+   * How many stored messages lie between the summary, or else the system prompt,
+   * and the cut: a measure of whether summarizing is worth it yet.
+   *
+   * @generated from field: uint32 unsummarized_messages = 9;
+   */
+  unsummarizedMessages: number;
 };
 
 /**
@@ -169,7 +202,8 @@ export enum OpenCalls {
   ANSWER = 1,
 
   /**
-   * Leave them open.
+   * Leave them open, for a caller that adds the results itself, or whose SDK
+   * runs a call once it is approved.
    *
    * @generated from enum value: OPEN_CALLS_KEEP = 2;
    */

@@ -10,7 +10,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/format.proto.
  */
 export const file_turnstore_v1_format: GenFile = /*@__PURE__*/
-  fileDesc("Chl0dXJuc3RvcmUvdjEvZm9ybWF0LnByb3RvEgx0dXJuc3RvcmUudjEiRAoOUHJvdmlkZXJGaWVsZHMSJAoGZm9ybWF0GAEgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBIMCgRqc29uGAIgASgJIo0BCg1Qcm92aWRlcklucHV0EiQKBmZvcm1hdBgBIAEoDjIULnR1cm5zdG9yZS52MS5Gb3JtYXQSDAoEanNvbhgCIAEoCRIRCglwYXJlbnRfaWQYAyABKAkSEAoIbmV3X3Jvb3QYBCABKAgSEQoJc2lkZWNoYWluGAUgASgIEhAKCGFnZW50X2lkGAYgASgJIl8KBE5vdGUSJAoEa2luZBgBIAEoDjIWLnR1cm5zdG9yZS52MS5Ob3RlS2luZBIMCgR0ZXh0GAIgASgJEhIKCm1lc3NhZ2VfaWQYAyABKAkSDwoHY2FsbF9pZBgEIAEoCSqnAQoGRm9ybWF0EhYKEkZPUk1BVF9VTlNQRUNJRklFRBAAEhYKEkZPUk1BVF9PUEVOQUlfQ0hBVBABEhsKF0ZPUk1BVF9PUEVOQUlfUkVTUE9OU0VTEAISFAoQRk9STUFUX0FOVEhST1BJQxADEhEKDUZPUk1BVF9HRU1JTkkQBBIRCg1GT1JNQVRfQUlfU0RLEAUSFAoQRk9STUFUX0FJX1NES19VSRAGKkIKCE5vdGVLaW5kEhkKFU5PVEVfS0lORF9VTlNQRUNJRklFRBAAEhsKF05PVEVfS0lORF9URVhUX1JFUExBQ0VEEAFiBnByb3RvMw");
+  fileDesc("Chl0dXJuc3RvcmUvdjEvZm9ybWF0LnByb3RvEgx0dXJuc3RvcmUudjEiRAoOUHJvdmlkZXJGaWVsZHMSJAoGZm9ybWF0GAEgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBIMCgRqc29uGAIgASgJIo0BCg1Qcm92aWRlcklucHV0EiQKBmZvcm1hdBgBIAEoDjIULnR1cm5zdG9yZS52MS5Gb3JtYXQSDAoEanNvbhgCIAEoCRIRCglwYXJlbnRfaWQYAyABKAkSEAoIbmV3X3Jvb3QYBCABKAgSEQoJc2lkZWNoYWluGAUgASgIEhAKCGFnZW50X2lkGAYgASgJIl8KBE5vdGUSJAoEa2luZBgBIAEoDjIWLnR1cm5zdG9yZS52MS5Ob3RlS2luZBIMCgR0ZXh0GAIgASgJEhIKCm1lc3NhZ2VfaWQYAyABKAkSDwoHY2FsbF9pZBgEIAEoCSqnAQoGRm9ybWF0EhYKEkZPUk1BVF9VTlNQRUNJRklFRBAAEhYKEkZPUk1BVF9PUEVOQUlfQ0hBVBABEhsKF0ZPUk1BVF9PUEVOQUlfUkVTUE9OU0VTEAISFAoQRk9STUFUX0FOVEhST1BJQxADEhEKDUZPUk1BVF9HRU1JTkkQBBIRCg1GT1JNQVRfQUlfU0RLEAUSFAoQRk9STUFUX0FJX1NES19VSRAGKrsGCghOb3RlS2luZBIZChVOT1RFX0tJTkRfVU5TUEVDSUZJRUQQABIbChdOT1RFX0tJTkRfVEVYVF9SRVBMQUNFRBABEh0KGU5PVEVfS0lORF9DSE9JQ0VTX0lHTk9SRUQQAhIdChlOT1RFX0tJTkRfRk9STUFUX0RPVUJURlVMEAMSGgoWTk9URV9LSU5EX01FU1NBR0VTX0NVVBAEEhcKE05PVEVfS0lORF9TVEVQU19DVVQQBRIdChlOT1RFX0tJTkRfTkVXRVNUX1NURVBfQ1VUEAYSFwoTTk9URV9LSU5EX0NVVF9NT1ZFRBAHEhoKFk5PVEVfS0lORF9TVU1NQVJZX1VTRUQQCBIdChlOT1RFX0tJTkRfU1VNTUFSWV9JR05PUkVEEAkSGgoWTk9URV9LSU5EX1JFU1VMVF9NT1ZFRBAKEhoKFk5PVEVfS0lORF9SRVNVTFRfQURERUQQCxIhCh1OT1RFX0tJTkRfUkVTVUxUX1dJVEhPVVRfQ0FMTBAMEhwKGE5PVEVfS0lORF9DQUxMX0xFRlRfT1BFThANEhwKGE5PVEVfS0lORF9DQUxMX1JFV1JJVFRFThAOEh8KG05PVEVfS0lORF9BUkdVTUVOVFNfV1JBUFBFRBAPEiAKHE5PVEVfS0lORF9SRUFTT05JTkdfTEVGVF9PVVQQEBIgChxOT1RFX0tJTkRfU0lHTkFUVVJFX0xFRlRfT1VUEBESHQoZTk9URV9LSU5EX1NJR05BVFVSRV9BRERFRBASEh0KGU5PVEVfS0lORF9PUEFRVUVfTEVGVF9PVVQQExIcChhOT1RFX0tJTkRfTUVESUFfTEVGVF9PVVQQFBIbChdOT1RFX0tJTkRfQ09OVEVOVF9NT1ZFRBAVEhwKGE5PVEVfS0lORF9FTVBUWV9MRUZUX09VVBAWEh4KGk5PVEVfS0lORF9VTkZJTklTSEVEX1JFUExZEBcSHwobTk9URV9LSU5EX1BMQUNFSE9MREVSX0FEREVEEBgSHAoYTk9URV9LSU5EX0ZJRUxEX0xFRlRfT1VUEBkSHwobTk9URV9LSU5EX05PVEhJTkdfVE9fQU5TV0VSEBpiBnByb3RvMw");
 
 /**
  * The provider's fields that Turnstore does not model. They are written back
@@ -27,7 +27,10 @@ export type ProviderFields = Message<"turnstore.v1.ProviderFields"> & {
   format: Format;
 
   /**
-   * A JSON object, as text.
+   * A JSON object, as text, which is merged into the provider's message or
+   * block: `{"cache_control":{"type":"ephemeral"}}`. On a message or a part,
+   * the keys `$form` and `$absent` record how the original was spelt, and a
+   * provider's own key that begins with `$` has one more `$` in front.
    *
    * @generated from field: string json = 2;
    */
@@ -57,7 +60,10 @@ export type ProviderInput = Message<"turnstore.v1.ProviderInput"> & {
   /**
    * A request body, a list of messages, one message, a JSON string (one user
    * message), or that API's response object, whose usage, model and finish
-   * reason are taken too. Anything else: INVALID_ARGUMENT, naming the path.
+   * reason are taken too; its id and raw usage go in the last message's
+   * metadata_json. A list may hold response objects among its messages.
+   * Anything else: INVALID_ARGUMENT, naming the path. Nesting over 128, or over
+   * a million objects and lists: LIMIT_EXCEEDED.
    *
    * @generated from field: string json = 2;
    */
@@ -204,7 +210,8 @@ export const FormatSchema: GenEnum<Format> = /*@__PURE__*/
   enumDesc(file_turnstore_v1_format, 0);
 
 /**
- * What a note reports.
+ * What a note reports. A response holds at most 100 notes of a kind, and then
+ * one that counts the rest. Stored messages are never changed.
  *
  * @generated from enum turnstore.v1.NoteKind
  */
@@ -222,6 +229,200 @@ export enum NoteKind {
    * @generated from enum value: NOTE_KIND_TEXT_REPLACED = 1;
    */
   TEXT_REPLACED = 1,
+
+  /**
+   * A response held several choices or candidates. The first was stored.
+   *
+   * @generated from enum value: NOTE_KIND_CHOICES_IGNORED = 2;
+   */
+  CHOICES_IGNORED = 2,
+
+  /**
+   * Blocks were stored as opaque, and the JSON looks like another format.
+   * Check the format that was given.
+   *
+   * @generated from enum value: NOTE_KIND_FORMAT_DOUBTFUL = 3;
+   */
+  FORMAT_DOUBTFUL = 3,
+
+  /**
+   * Older messages did not fit the budget. A summary can stand in for them:
+   * see GetContextResponse.summarize_through_id.
+   *
+   * @generated from enum value: NOTE_KIND_MESSAGES_CUT = 4;
+   */
+  MESSAGES_CUT = 4,
+
+  /**
+   * The oldest steps of a turn did not fit. Its user message was kept.
+   *
+   * @generated from enum value: NOTE_KIND_STEPS_CUT = 5;
+   */
+  STEPS_CUT = 5,
+
+  /**
+   * Not even the newest step fitted beside its turn's user message, so the
+   * model will not see what it has just done and may do it again. Raise the
+   * budget, or replace the large message.
+   *
+   * @generated from enum value: NOTE_KIND_NEWEST_STEP_CUT = 6;
+   */
+  NEWEST_STEP_CUT = 6,
+
+  /**
+   * The request's cut_id no longer fits, or is not a place to begin on this
+   * chain. Use the response's from now on.
+   *
+   * @generated from enum value: NOTE_KIND_CUT_MOVED = 7;
+   */
+  CUT_MOVED = 7,
+
+  /**
+   * The summary stands in for the messages through message_id.
+   *
+   * @generated from enum value: NOTE_KIND_SUMMARY_USED = 8;
+   */
+  SUMMARY_USED = 8,
+
+  /**
+   * The summary was not used: its last message is not on this chain.
+   *
+   * @generated from enum value: NOTE_KIND_SUMMARY_IGNORED = 9;
+   */
+  SUMMARY_IGNORED = 9,
+
+  /**
+   * A late result was moved next to its call.
+   *
+   * @generated from enum value: NOTE_KIND_RESULT_MOVED = 10;
+   */
+  RESULT_MOVED = 10,
+
+  /**
+   * An open call was given an error result.
+   *
+   * @generated from enum value: NOTE_KIND_RESULT_ADDED = 11;
+   */
+  RESULT_ADDED = 11,
+
+  /**
+   * A result's call lies before the window or the page. A context leaves the
+   * result out; a page writes it without what only the call knows.
+   *
+   * @generated from enum value: NOTE_KIND_RESULT_WITHOUT_CALL = 12;
+   */
+  RESULT_WITHOUT_CALL = 12,
+
+  /**
+   * A call at the very end was left open, as asked. Add its result before
+   * sending.
+   *
+   * @generated from enum value: NOTE_KIND_CALL_LEFT_OPEN = 13;
+   */
+  CALL_LEFT_OPEN = 13,
+
+  /**
+   * A call's id or name was rewritten, in its result too, because the provider
+   * would refuse it. call_id is the stored id.
+   *
+   * @generated from enum value: NOTE_KIND_CALL_REWRITTEN = 14;
+   */
+  CALL_REWRITTEN = 14,
+
+  /**
+   * A call's arguments are not a JSON object, which this format needs. They
+   * were written as the string `arguments` of one.
+   *
+   * @generated from enum value: NOTE_KIND_ARGUMENTS_WRAPPED = 15;
+   */
+  ARGUMENTS_WRAPPED = 15,
+
+  /**
+   * Reasoning was left out: it is unsigned or another provider's, nothing
+   * follows it, or what its signature covers has changed.
+   *
+   * @generated from enum value: NOTE_KIND_REASONING_LEFT_OUT = 16;
+   */
+  REASONING_LEFT_OUT = 16,
+
+  /**
+   * Another provider's signature was left out. Its part was kept.
+   *
+   * @generated from enum value: NOTE_KIND_SIGNATURE_LEFT_OUT = 17;
+   */
+  SIGNATURE_LEFT_OUT = 17,
+
+  /**
+   * A call that Gemini did not sign was given the signature that it accepts
+   * for such calls.
+   *
+   * @generated from enum value: NOTE_KIND_SIGNATURE_ADDED = 18;
+   */
+  SIGNATURE_ADDED = 18,
+
+  /**
+   * An opaque block was left out.
+   *
+   * @generated from enum value: NOTE_KIND_OPAQUE_LEFT_OUT = 19;
+   */
+  OPAQUE_LEFT_OUT = 19,
+
+  /**
+   * The format has no place for this media, or the file is in another
+   * provider's store.
+   *
+   * @generated from enum value: NOTE_KIND_MEDIA_LEFT_OUT = 20;
+   */
+  MEDIA_LEFT_OUT = 20,
+
+  /**
+   * Content went where the format has a place for it: a tool's media into a
+   * user message, a later system message into the system prompt, a text file
+   * into text.
+   *
+   * @generated from enum value: NOTE_KIND_CONTENT_MOVED = 21;
+   */
+  CONTENT_MOVED = 21,
+
+  /**
+   * An empty block or message, trailing white space, or a repeat of the system
+   * prompt was left out.
+   *
+   * @generated from enum value: NOTE_KIND_EMPTY_LEFT_OUT = 22;
+   */
+  EMPTY_LEFT_OUT = 22,
+
+  /**
+   * A reply is not whole. A context leaves out one that is still streaming, and
+   * keeps what arrived of one that was stopped. A half-written call is always
+   * left out.
+   *
+   * @generated from enum value: NOTE_KIND_UNFINISHED_REPLY = 23;
+   */
+  UNFINISHED_REPLY = 23,
+
+  /**
+   * A few fixed words stand where the provider needs content and there is none.
+   *
+   * @generated from enum value: NOTE_KIND_PLACEHOLDER_ADDED = 24;
+   */
+  PLACEHOLDER_ADDED = 24,
+
+  /**
+   * A provider's field that it would refuse here was left out, such as an item
+   * id without its reasoning item, or a fifth cache_control.
+   *
+   * @generated from enum value: NOTE_KIND_FIELD_LEFT_OUT = 25;
+   */
+  FIELD_LEFT_OUT = 25,
+
+  /**
+   * The context is empty, or ends on an assistant message where some of the
+   * provider's models refuse that. Add a user message before sending.
+   *
+   * @generated from enum value: NOTE_KIND_NOTHING_TO_ANSWER = 26;
+   */
+  NOTHING_TO_ANSWER = 26,
 }
 
 /**

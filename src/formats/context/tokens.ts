@@ -1,0 +1,101 @@
+import type { Media, Message, Part, ProviderFields } from "../../common/api.js";
+import { isImage, isTextFile } from "../media.js";
+import { breathe } from "./pace.js";
+import { Tokenizer } from "./tokenizer.js";
+
+/** What OpenAI's chat models add around each message, and before the reply. */
+export const MESSAGE_TOKENS = 4;
+export const REPLY_TOKENS = 3;
+/** An allowance for the id and the framing of a call or a result. */
+const TOOL_TOKENS = 8;
+/** About the most that a provider charges for an image at its default detail. */
+const MEDIA_TOKENS = 1_600;
+const FILE_BYTES_A_TOKEN = 50;
+const TEXT_BYTES_A_TOKEN = 3;
+/** Encrypted reasoning is base64 of about four bytes a token. */
+const SIGNATURE_CHARACTERS_A_TOKEN = 5;
+const PIECE_LENGTH = 4_096;
+
+let tokenizer: Promise<Tokenizer> | undefined;
+const counted = new WeakMap<Part["kind"] | ProviderFields, number>();
+
+/** Here and below, a count over `limit` only says that: counting stops there. */
+export async function countText(text: string, limit = Number.POSITIVE_INFINITY): Promise<number> {
+  tokenizer ??= Tokenizer.load(breathe).catch((error: unknown) => {
+    tokenizer = undefined;
+    throw error;
+  });
+  const loaded = await tokenizer;
+  let tokens = 0;
+  for (let from = 0; from < text.length && tokens <= limit; ) {
+    const piece = nextPiece(text, from);
+    tokens += loaded.count(piece);
+    from += piece.length;
+    await breathe();
+  }
+  return tokens;
+}
+
+/** Ends before a space that begins a word, where the tokenizer would split anyway. */
+function nextPiece(text: string, from: number): string {
+  const piece = text.slice(from, from + PIECE_LENGTH);
+  if (from + piece.length === text.length) return piece;
+  const space = piece.lastIndexOf(" ");
+  if (space > PIECE_LENGTH / 2) return piece.slice(0, space);
+  return piece.isWellFormed() ? piece : piece.slice(0, -1);
+}
+
+export async function countOnce(
+  key: Part["kind"] | ProviderFields,
+  text: () => string,
+  limit: number,
+): Promise<number> {
+  const tokens = counted.get(key) ?? (await countText(text(), limit));
+  if (tokens <= limit) counted.set(key, tokens);
+  return tokens;
+}
+
+export async function countMessages(
+  messages: readonly Message[],
+  limit = Number.POSITIVE_INFINITY,
+): Promise<number> {
+  let tokens = 0;
+  for (const { parts } of messages) tokens += MESSAGE_TOKENS + (await countParts(parts, limit - tokens));
+  return tokens;
+}
+
+export async function countParts(parts: readonly Part[], limit = Number.POSITIVE_INFINITY): Promise<number> {
+  let tokens = 0;
+  for (const part of parts) if (tokens <= limit) tokens += await countPart(part, limit - tokens);
+  return tokens;
+}
+
+async function countPart({ kind, signature }: Part, limit: number): Promise<number> {
+  const count = (text: string) => countOnce(kind, () => text, limit);
+  switch (kind.case) {
+    case "text":
+    case "json":
+      return count(kind.value);
+    case "opaque":
+      return count(kind.value.json);
+    case "reasoning":
+      return Math.max(
+        await count(kind.value.text),
+        Math.ceil(signature.length / SIGNATURE_CHARACTERS_A_TOKEN),
+      );
+    case "toolCall":
+      return TOOL_TOKENS + (await count(`${kind.value.name} ${kind.value.arguments}`));
+    case "toolResult":
+      return TOOL_TOKENS + (await countParts(kind.value.parts, limit));
+    case "media":
+      return mediaTokens(kind.value);
+    default:
+      return 0;
+  }
+}
+
+function mediaTokens(media: Media): number {
+  const bytes = media.source.case === "data" && !isImage(media) ? media.source.value.length : 0;
+  if (isTextFile(media)) return Math.ceil(bytes / TEXT_BYTES_A_TOKEN);
+  return Math.max(MEDIA_TOKENS, Math.ceil(bytes / FILE_BYTES_A_TOKEN));
+}

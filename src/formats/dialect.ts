@@ -1,0 +1,63 @@
+import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { Format, Message, Part, UsageSchema } from "../common/api.js";
+import type { Input } from "./input.js";
+import type { JsonObject } from "./json.js";
+import type { Place } from "./parts.js";
+import type { Remainders } from "./remainder.js";
+import type { Writing } from "./writing.js";
+
+/** What a provider's response object holds. */
+export interface Reply {
+  messages: Message[];
+  /** How many alternatives it offered. */
+  choices?: number;
+  id: Input;
+  model: Input;
+  finishReason: Input;
+  rawUsage: Input;
+  usage: MessageInitShape<typeof UsageSchema>;
+}
+
+/** What a context must obey, beyond every call having its result right after it. */
+export interface Rules {
+  /** Default: any id. */
+  callId?: RegExp;
+  /** Default: any name. */
+  toolName?: RegExp;
+  /** A later step may use an earlier step's call id. */
+  idsMayRepeat?: boolean;
+  /** The list must begin with a user message, and should end with one. */
+  userFirstAndLast?: boolean;
+  /** Whether this system message goes into the system prompt, wherever it stands. */
+  liftsSystem?(message: Message): boolean;
+  /** The request fields that define tools. */
+  toolFields: readonly string[];
+}
+
+/** One format: its reader, its writer and its provider's rules. */
+export interface Dialect {
+  /** On the command line. */
+  readonly name: string;
+  readonly own: Remainders;
+  /** The request field that lists the messages. */
+  readonly listKey: string;
+  /** The spellings of the request field that holds the system prompt. */
+  readonly systemKeys: readonly string[];
+  /** Whose signatures it carries. */
+  readonly signers: readonly Format[];
+  /** Keys that a context writes from the typed part, even if the original lacked them or had them wrong. */
+  readonly requiredKeys: readonly string[];
+  /** Neighbours that other formats keep apart and this one needs in one message. */
+  readonly joins: readonly ("calls" | "results" | "replies")[];
+  readonly rules: Rules;
+
+  /** Undefined if `body` is not a response object. */
+  readReply(body: Input): Reply | undefined;
+  /** Undefined if the field holds no prompt, and so is kept as a field. */
+  readSystem?(prompt: Input, key: string): Message | undefined;
+  readEntry(entry: Input): Message[];
+  /** Whether it can write reasoning, media, text or an opaque block of its own there. */
+  accepts(part: Part, place: Place, strict: boolean): boolean;
+  /** The messages hold only parts that it accepts. */
+  write(messages: readonly Message[], out: Writing): JsonObject;
+}

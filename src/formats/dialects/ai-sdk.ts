@@ -1,0 +1,292 @@
+import { Format, type Media, type Message, type Part, Role } from "../../common/api.js";
+import type { Dialect, Reply } from "../dialect.js";
+import type { Input } from "../input.js";
+import { type Json, type JsonObject, object, stringifyJson } from "../json.js";
+import {
+  ANY_FILE,
+  ANY_IMAGE,
+  base64Of,
+  fromBase64,
+  fromFileId,
+  isFileOf,
+  isImage,
+  isPortable,
+  mediaPart,
+  typeOf,
+  urlOf,
+  urlPart,
+} from "../media.js";
+import {
+  callPart,
+  isResult,
+  jsonPart,
+  newMessage,
+  type Place,
+  placeOf,
+  type ResultPart,
+  readable,
+  readableText,
+  resultPart,
+  textPart,
+} from "../parts.js";
+import { contentMessage, keepRest, readContent, settle } from "../reading.js";
+import { Remainders } from "../remainder.js";
+import { jsonOf, Mark, type Writing } from "../writing.js";
+import {
+  acceptsReasoning,
+  readReasoning,
+  SDK_SIGNERS,
+  signatureOptions,
+  withSignature,
+} from "./ai-sdk-shared.js";
+
+const own = new Remainders(Format.AI_SDK);
+
+const ROLES = { system: Role.SYSTEM, user: Role.USER, assistant: Role.ASSISTANT, tool: Role.TOOL };
+const OUTPUT_TYPES = "text, json, error-text, error-json, execution-denied or content";
+
+/** Marks a system message that was the call's `system`. */
+const SYSTEM = "system";
+/** Marks bytes that were a `data:` URL. */
+const DATA_URL = "data-url";
+const DENIED = "execution-denied";
+
+/** The result of `generateText`, or just its `response`. */
+function readReply(body: Input): Reply | undefined {
+  const response = body.get("response").present ? body.get("response") : body;
+  if (response === body && !body.get("modelId").present) return undefined;
+  if (!response.get("messages").isList) return undefined;
+  const usage = body.get(body.get("totalUsage").present ? "totalUsage" : "usage");
+  const count = (details: string, key: string, older: string) =>
+    usage.get(details).get(key).count() || usage.get(older).count();
+  return {
+    messages: response.get("messages").items.flatMap(readEntry),
+    id: response.get("id"),
+    model: response.get("modelId"),
+    finishReason: body.get("finishReason"),
+    rawUsage: usage,
+    usage: {
+      inputTokens: usage.get("inputTokens").count(),
+      cacheReadTokens: count("inputTokenDetails", "cacheReadTokens", "cachedInputTokens"),
+      cacheWriteTokens: usage.get("inputTokenDetails").get("cacheWriteTokens").count(),
+      outputTokens: usage.get("outputTokens").count(),
+      reasoningTokens: count("outputTokenDetails", "reasoningTokens", "reasoningTokens"),
+    },
+  };
+}
+
+function readSystem(prompt: Input): Message | undefined {
+  return prompt.text ? own.mark(newMessage(Role.SYSTEM, [textPart(prompt.text)]), SYSTEM) : undefined;
+}
+
+function readEntry(entry: Input): Message[] {
+  const role = entry.role(ROLES);
+  const content = entry.get("content");
+  if (role === Role.SYSTEM) content.string();
+  else if (role === Role.TOOL) content.list();
+  else if (!content.present) content.expected("a string or a list of parts");
+  const parts = readContent(content, (block) => {
+    const typed = typedPart(block, role);
+    return settle(
+      aiSdk,
+      block,
+      placeOf(role),
+      typed && withSignature(typed, block.get("providerOptions")),
+      writePart,
+    );
+  });
+  const message = contentMessage(aiSdk, role, parts, role === Role.TOOL ? undefined : content);
+  return [keepRest(aiSdk, message, entry, (owner, out) => writeMessage(owner, role, parts, out))];
+}
+
+/** Calls that the provider runs, and their results in the same message, are opaque. */
+function typedPart(block: Input, role: Role): Part | undefined {
+  const type = block.get("type").text;
+  if (role === Role.TOOL) return type === "tool-result" ? readResult(block) : undefined;
+  switch (type) {
+    case "text":
+      return textPart(block.get("text").string());
+    case "reasoning":
+      return readReasoning(own, block, block.get("providerOptions"));
+    case "image":
+      return readMedia(block, block.get("image").text, Mark.image);
+    case "file":
+      return readMedia(block, block.get("data").text, Mark.file);
+    case "tool-call":
+      if (block.get("providerExecuted").value === true) return undefined;
+      return callPart({
+        id: block.get("toolCallId").nonEmpty(),
+        name: block.get("toolName").nonEmpty(),
+        arguments: stringifyJson(block.get("input").value ?? new Map()),
+      });
+    default:
+      return undefined;
+  }
+}
+
+function readMedia(block: Input, given: string | undefined, mark: string): Part | undefined {
+  const type = block.get("mediaType").text ?? (mark === Mark.image ? ANY_IMAGE : "");
+  const filename = block.get("filename").text;
+  if (given && /^[a-z][a-z\d+.-]*:/i.test(given)) {
+    return own.mark(urlPart(given, type, filename), mark, given.startsWith("data:") && DATA_URL);
+  }
+  const source = fromBase64(given) ?? fromFileId(block.get("fileId").text);
+  return source && own.mark(mediaPart(source, type, filename), mark);
+}
+
+function readResult(block: Input): Part {
+  const output = block.get("output");
+  const type = output.get("type").text ?? "";
+  const value = output.get("value");
+  const reason = output.get("reason").text;
+  let parts: Part[];
+  if (/^(error-)?text$/.test(type)) parts = [textPart(value.string())];
+  else if (/^(error-)?json$/.test(type)) parts = [jsonPart(value.value ?? null)];
+  else if (type === DENIED) parts = reason ? [textPart(reason)] : [];
+  else if (type === "content") parts = value.list().map(readOutputPart);
+  else return output.get("type").expected(OUTPUT_TYPES);
+  const part = resultPart({
+    callId: block.get("toolCallId").nonEmpty(),
+    name: block.get("toolName").text,
+    isError: type === DENIED || type.startsWith("error-"),
+    parts,
+  });
+  return own.mark(part, type === DENIED && DENIED, type === "content" && Mark.list);
+}
+
+function readOutputPart(block: Input): Part {
+  const type = block.get("type").text ?? "";
+  let part: Part | undefined;
+  if (type === "text") part = textPart(block.get("text").string());
+  else if (/^(media$|image-|file-)/.test(type)) {
+    const given = block.get("data").text ?? block.get("url").text;
+    part = readMedia(block, given, type.startsWith("image-") ? Mark.image : Mark.file);
+  }
+  return settle(aiSdk, block, "result", part, writeOutputPart);
+}
+
+function accepts(part: Part, place: Place): boolean {
+  const { kind } = part;
+  if (place === "system") return readable(part) !== undefined;
+  if (kind.case === "reasoning") return acceptsReasoning(own, part);
+  if (kind.case !== "media") return true;
+  if (kind.value.source.case === "fileId") return place === "result" && isFileOf(part, [own.format]);
+  return own.owns(part) || isPortable(kind.value);
+}
+
+function write(messages: readonly Message[], out: Writing): JsonObject {
+  const [first] = messages;
+  const system = first && own.has(first, SYSTEM) ? readableText(first.parts) : undefined;
+  const entries: Json[] = [];
+  for (const message of out.each(system === undefined ? messages : messages.slice(1))) {
+    // A tool message holds results and approvals, and nothing else.
+    const forTool = (part: Part) =>
+      isResult(part) || (message.role === Role.TOOL && part.kind.case === "opaque");
+    const results = message.parts.filter(forTool);
+    const rest = message.parts.filter((part) => !forTool(part));
+    const isTool = results.length > 0 || (message.role === Role.TOOL && rest.length === 0);
+    if (isTool) entries.push(writeMessage(message, Role.TOOL, results, out));
+    if (!isTool || rest.length > 0) {
+      entries.push(writeMessage(message, message.role === Role.TOOL ? Role.USER : message.role, rest, out));
+    }
+  }
+  return object({ system, messages: entries });
+}
+
+function writeMessage(message: Message, role: Role, parts: readonly Part[], out: Writing): JsonObject {
+  const write = (part: Part) => writePart(part, out);
+  if (role === Role.SYSTEM) return out.block(message, { role: "system", content: readableText(parts) });
+  const listed = role === Role.TOOL || parts.some((part) => part.signature);
+  const content = listed ? parts.map(write) : out.content(message, parts, write);
+  return out.block(message, { role: role === Role.TOOL ? "tool" : placeOf(role), content });
+}
+
+function writePart(part: Part, out: Writing): Json {
+  if (part.kind.case === "opaque") return jsonOf(part);
+  return out.block(part, { ...partMembers(part, out), providerOptions: signatureOptions(part) });
+}
+
+function partMembers(part: Part, out: Writing): Record<string, Json | undefined> {
+  if (isResult(part)) {
+    const toolCallId = part.kind.value.callId;
+    return { type: "tool-result", toolCallId, toolName: out.toolName(part), output: writeOutput(part, out) };
+  }
+  const { kind } = part;
+  switch (kind.case) {
+    case "reasoning":
+      return { type: "reasoning", text: kind.value.text };
+    case "toolCall": {
+      const input = out.input(kind.value, !out.strict);
+      return { type: "tool-call", toolCallId: kind.value.id, toolName: kind.value.name, input };
+    }
+    case "media": {
+      const media = kind.value;
+      const type = typeOf(media);
+      // A file part serves for an image too, and unlike an image part may stand in an assistant message.
+      return own.has(part, Mark.image)
+        ? { type: "image", image: dataOf(part, media), mediaType: type === ANY_IMAGE ? undefined : type }
+        : {
+            type: "file",
+            data: dataOf(part, media),
+            mediaType: type || ANY_FILE,
+            filename: media.filename || undefined,
+          };
+    }
+    default:
+      return { type: "text", text: readable(part) };
+  }
+}
+
+function dataOf(part: Part, media: Media): string | undefined {
+  return (own.has(part, DATA_URL) ? undefined : base64Of(media)) ?? urlOf(media);
+}
+
+function writeOutput(part: ResultPart, out: Writing): JsonObject {
+  const { parts, isError } = part.kind.value;
+  if (own.has(part, DENIED)) return object({ type: DENIED, reason: readableText(parts) || undefined });
+  if (own.has(part, Mark.list) || parts.some((inner) => readable(inner) === undefined)) {
+    return object({ type: "content", value: parts.map((inner) => writeOutputPart(inner, out)) });
+  }
+  const [only] = parts;
+  const prefix = isError ? "error-" : "";
+  return only?.kind.case === "json" && parts.length === 1
+    ? object({ type: `${prefix}json`, value: jsonOf(only) })
+    : object({ type: `${prefix}text`, value: readableText(parts) });
+}
+
+function writeOutputPart(part: Part, out: Writing): Json {
+  const { kind } = part;
+  if (kind.case === "opaque") return jsonOf(part);
+  if (kind.case !== "media") return out.block(part, { type: "text", text: readable(part) });
+  const media = kind.value;
+  const image = own.has(part, Mark.image) || (isImage(media) && !own.has(part, Mark.file));
+  if (media.source.case === "fileId") {
+    return out.block(part, { type: image ? "image-file-id" : "file-id", fileId: media.source.value });
+  }
+  if (media.source.case === "url" || own.has(part, DATA_URL)) {
+    return out.block(part, { type: image ? "image-url" : "file-url", url: urlOf(media) });
+  }
+  return out.block(part, {
+    type: image ? "image-data" : "file-data",
+    data: base64Of(media),
+    mediaType: typeOf(media) || ANY_FILE,
+    filename: (!image && media.filename) || undefined,
+  });
+}
+
+export const aiSdk: Dialect = {
+  name: "ai-sdk",
+  own,
+  listKey: "messages",
+  systemKeys: ["system"],
+  signers: SDK_SIGNERS,
+  requiredKeys: ["input", "toolName", "value"],
+  joins: ["calls"],
+  // The SDK's tools are code, which JSON cannot stand in for.
+  rules: { toolFields: [] },
+  readReply,
+  readSystem,
+  readEntry,
+  accepts,
+  write,
+};

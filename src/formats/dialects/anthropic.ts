@@ -1,0 +1,279 @@
+import { Format, type Media, type Message, NoteKind, type Part, Role } from "../../common/api.js";
+import type { Dialect, Reply } from "../dialect.js";
+import type { Input } from "../input.js";
+import { type Json, type JsonObject, object, objectsIn, stringifyJson } from "../json.js";
+import {
+  ANY_IMAGE,
+  base64Of,
+  bufferOf,
+  fromBase64,
+  fromFileId,
+  isCommonImage,
+  isFileOf,
+  isImage,
+  isPortable,
+  isTextFile,
+  mediaPart,
+  PDF,
+  typeOf,
+} from "../media.js";
+import {
+  callPart,
+  type Place,
+  placeOf,
+  readable,
+  reasoningPart,
+  resultPart,
+  signed,
+  textPart,
+} from "../parts.js";
+import { contentMessage, keepRest, listMark, readContent, settle } from "../reading.js";
+import { Remainders } from "../remainder.js";
+import { jsonOf, Mark, type Writing } from "../writing.js";
+
+const own = new Remainders(Format.ANTHROPIC);
+
+const ROLES = { user: Role.USER, assistant: Role.ASSISTANT, system: Role.SYSTEM };
+const MAX_CACHE_MARKS = 4;
+
+/** Marks thinking that came without a signature. */
+const UNSIGNED = "unsigned";
+/** Marks a source that was base64, whatever its type. */
+const BASE64 = "base64";
+
+function readReply(body: Input): Reply | undefined {
+  if (body.get("type").text !== "message" && !body.get("stop_reason").present) return undefined;
+  const usage = body.get("usage");
+  // The top-level counts omit a compaction pass, which `iterations` lists.
+  const compactions = usage.get("iterations").items.filter((pass) => pass.get("type").text === "compaction");
+  const sum = (key: string) =>
+    [usage, ...compactions].reduce((total, pass) => total + pass.get(key).count(), 0n);
+  const cacheReadTokens = sum("cache_read_input_tokens");
+  const cacheWriteTokens = sum("cache_creation_input_tokens");
+  return {
+    messages: [readMessage(body.role(ROLES), body.get("content"))],
+    id: body.get("id"),
+    model: body.get("model"),
+    finishReason: body.get("stop_reason"),
+    rawUsage: usage,
+    usage: {
+      inputTokens: sum("input_tokens") + cacheReadTokens + cacheWriteTokens,
+      cacheReadTokens,
+      cacheWriteTokens,
+      outputTokens: sum("output_tokens"),
+      reasoningTokens: usage.get("output_tokens_details").get("thinking_tokens").count(),
+    },
+  };
+}
+
+function readSystem(prompt: Input): Message | undefined {
+  const message = readMessage(Role.SYSTEM, prompt);
+  return message.parts.length > 0 && prompt.text !== "" ? message : undefined;
+}
+
+function readEntry(entry: Input): Message[] {
+  const role = entry.role(ROLES);
+  const content = entry.get("content");
+  if (!content.present) content.expected("a string or a list of blocks");
+  const message = own.mark(readMessage(role, content), role === Role.SYSTEM && Mark.inline);
+  return [keepRest(anthropic, message, entry, writeMessage)];
+}
+
+function readMessage(role: Role, content: Input): Message {
+  return contentMessage(anthropic, role, readBlocks(content, placeOf(role)), content);
+}
+
+function readBlocks(content: Input, place: Place): Part[] {
+  return readContent(content, (block) => settle(anthropic, block, place, typedBlock(block), writeBlock));
+}
+
+function typedBlock(block: Input): Part | undefined {
+  switch (block.get("type").text) {
+    case "text":
+      return textPart(block.get("text").string());
+    case "thinking": {
+      const signature = block.get("signature").text;
+      const part = signed(reasoningPart(block.get("thinking").string()), signature, own.format);
+      return own.mark(part, !signature && UNSIGNED);
+    }
+    case "redacted_thinking":
+      return signed(reasoningPart("", true), block.get("data").nonEmpty(), own.format);
+    case "tool_use":
+      return callPart({
+        id: block.get("id").nonEmpty(),
+        name: block.get("name").nonEmpty(),
+        arguments: stringifyJson(block.get("input").value ?? new Map()),
+      });
+    case "tool_result": {
+      const content = block.get("content");
+      const callId = block.get("tool_use_id").nonEmpty();
+      const isError = block.get("is_error").value === true;
+      return own.mark(
+        resultPart({ callId, isError, parts: readBlocks(content, "result") }),
+        listMark(content),
+      );
+    }
+    case "image":
+      return readMedia(block.get("source"), Mark.image);
+    case "document":
+      return readMedia(block.get("source"), Mark.file);
+    default:
+      return undefined;
+  }
+}
+
+function readMedia(source: Input, mark: string): Part | undefined {
+  const type = source.get("type").text;
+  const data = source.get("data").text;
+  const url = source.get("url").text;
+  let from: Media["source"] | undefined;
+  if (type === BASE64) from = fromBase64(data);
+  else if (type === "file") from = fromFileId(source.get("file_id").text);
+  else if (type === "url" && url) from = { case: "url", value: url };
+  else if (type === "text" && data) from = { case: "data", value: new TextEncoder().encode(data) };
+  const implied =
+    type === "text" ? "text/plain" : mark === Mark.image ? ANY_IMAGE : type === "url" ? PDF : "";
+  return (
+    from &&
+    own.mark(mediaPart(from, source.get("media_type").text ?? implied), mark, type === BASE64 && BASE64)
+  );
+}
+
+function accepts(part: Part, place: Place, strict: boolean): boolean {
+  const { kind } = part;
+  if (kind.case === "text") return !strict || kind.value.trim() !== "";
+  if (kind.case === "reasoning")
+    return part.signatureFormat === own.format || (!strict && own.has(part, UNSIGNED));
+  if (kind.case !== "media") return true;
+  if (place !== "user" && place !== "result") return false;
+  const media = kind.value;
+  if (own.has(part, Mark.image) || own.has(part, Mark.file) || isFileOf(part, [own.format])) return true;
+  return isPortable(media) && (isCommonImage(media) || typeOf(media) === PDF || isTextFile(media));
+}
+
+/** Only newer models take a system message among the others, so only one that came so goes back so. */
+function liftsSystem(message: Message): boolean {
+  return !own.has(message, Mark.inline);
+}
+
+function write(messages: readonly Message[], out: Writing): JsonObject {
+  const prompts: Message[] = [];
+  const entries: JsonObject[] = [];
+  for (const message of out.each(messages)) {
+    const misplaced = out.strict && (entries.at(-1)?.get("role") ?? "assistant") === "assistant";
+    if (message.role !== Role.SYSTEM || !(liftsSystem(message) || misplaced)) {
+      entries.push(writeMessage(message, out));
+      continue;
+    }
+    if (entries.length > 0)
+      out.note(NoteKind.CONTENT_MOVED, "A later system message joined the system prompt.");
+    const parts = message.parts.filter((part) => liftsSystem(message) || readable(part) !== undefined);
+    if (parts.length < message.parts.length)
+      out.note(NoteKind.OPAQUE_LEFT_OUT, "The system prompt takes only text.");
+    if (parts.length > 0) prompts.push({ ...message, parts });
+  }
+  const promptParts = prompts.flatMap(({ parts }) => parts);
+  const system = prompts[0] && out.content(prompts[0], promptParts, (part) => writeBlock(part, out));
+  if (out.strict) {
+    trimPrefill(entries.at(-1), out);
+    limitCacheMarks(system, entries, out);
+  }
+  return object({ system, messages: entries });
+}
+
+function trimPrefill(last: JsonObject | undefined, out: Writing): void {
+  if (last?.get("role") !== "assistant") return;
+  const block = objectsIn(last.get("content")).at(-1);
+  const [holder, key] = block ? [block, "text"] : [last, "content"];
+  const text = holder.get(key);
+  if (typeof text !== "string" || text === text.trimEnd()) return;
+  holder.set(key, text.trimEnd());
+  out.note(NoteKind.EMPTY_LEFT_OUT, "A last assistant message may not end in white space.");
+}
+
+/** A caller that marks its newest message on every turn stores more marks than a request may hold. */
+function limitCacheMarks(system: Json | undefined, entries: readonly JsonObject[], out: Writing): void {
+  const marked = (blocks: Json | undefined): JsonObject[] =>
+    objectsIn(blocks).flatMap((block) => [
+      ...marked(block.get("content")),
+      ...(block.get("cache_control") ? [block] : []),
+    ]);
+  const room = Math.max(0, MAX_CACHE_MARKS - marked(out.fields.get("tools")).length);
+  const byWorth = [...marked(system).reverse(), ...marked([...entries]).reverse()];
+  for (const block of byWorth.slice(room)) block.delete("cache_control");
+  if (byWorth.length > room) {
+    out.note(
+      NoteKind.FIELD_LEFT_OUT,
+      `A request holds ${MAX_CACHE_MARKS} cache_control marks; older ones were left out.`,
+    );
+  }
+}
+
+function writeMessage(message: Message, out: Writing): JsonObject {
+  const content = out.content(message, message.parts, (part) => writeBlock(part, out));
+  return out.block(message, { role: placeOf(message.role), content });
+}
+
+function writeBlock(part: Part, out: Writing): Json {
+  const { kind } = part;
+  switch (kind.case) {
+    case "reasoning":
+      return kind.value.redacted
+        ? out.block(part, { type: "redacted_thinking", data: part.signature })
+        : out.block(part, { type: "thinking", thinking: kind.value.text, signature: part.signature });
+    case "toolCall": {
+      const input = out.input(kind.value);
+      return out.block(part, { type: "tool_use", id: kind.value.id, name: kind.value.name, input });
+    }
+    case "toolResult": {
+      const { callId, parts, isError } = kind.value;
+      const content =
+        parts.length > 0 ? out.content(part, parts, (inner) => writeBlock(inner, out)) : undefined;
+      return out.block(part, {
+        type: "tool_result",
+        tool_use_id: callId,
+        content,
+        is_error: isError || undefined,
+      });
+    }
+    case "media": {
+      const image = own.has(part, Mark.image) || (isImage(kind.value) && !own.has(part, Mark.file));
+      return out.block(part, { type: image ? "image" : "document", source: writeSource(part, kind.value) });
+    }
+    case "opaque":
+      return jsonOf(part);
+    default:
+      return out.block(part, { type: "text", text: readable(part) });
+  }
+}
+
+function writeSource(part: Part, media: Media): JsonObject {
+  if (media.source.case === "url") return object({ type: "url", url: media.source.value });
+  if (media.source.case === "fileId") return object({ type: "file", file_id: media.source.value });
+  if (!isTextFile(media) || own.has(part, BASE64)) {
+    return object({ type: BASE64, media_type: typeOf(media), data: base64Of(media) });
+  }
+  return object({ type: "text", media_type: "text/plain", data: bufferOf(media.source.value).toString() });
+}
+
+export const anthropic: Dialect = {
+  name: "anthropic",
+  own,
+  listKey: "messages",
+  systemKeys: ["system"],
+  signers: [Format.ANTHROPIC],
+  requiredKeys: ["input", "content"],
+  joins: ["calls", "results"],
+  rules: {
+    callId: /^[\w-]+$/,
+    toolName: /^[\w-]{1,128}$/,
+    userFirstAndLast: true,
+    liftsSystem,
+    toolFields: ["tools", "mcp_servers"],
+  },
+  readReply,
+  readSystem,
+  readEntry,
+  accepts,
+  write,
+};

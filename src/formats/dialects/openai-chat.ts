@@ -1,0 +1,310 @@
+import { Format, type Media, type Message, NoteKind, type Part, Role } from "../../common/api.js";
+import type { Dialect, Reply } from "../dialect.js";
+import type { Input } from "../input.js";
+import { isObject, type Json, type JsonObject, object, objectsIn, stringifyJson } from "../json.js";
+import {
+  ANY_IMAGE,
+  base64Of,
+  fileIdOf,
+  fromBase64,
+  isCommonImage,
+  isFileOf,
+  isImage,
+  isPortable,
+  mediaPart,
+  OPENAI_FORMATS,
+  PDF,
+  typeOf,
+  urlOf,
+  urlPart,
+} from "../media.js";
+import {
+  type CallPart,
+  callPart,
+  isCall,
+  isResult,
+  newMessage,
+  opaquePart,
+  type Place,
+  placeOf,
+  type ResultPart,
+  readable,
+  reasoningPart,
+  resultPart,
+  textPart,
+} from "../parts.js";
+import { contentMessage, keepRest, listMark, readContent, settle } from "../reading.js";
+import { Remainders } from "../remainder.js";
+import { jsonOf, Mark, type Writing } from "../writing.js";
+import { CUSTOM, fileMembers, OPENAI_TOOL_NAME, openAiUsage, REFUSAL, readFile } from "./openai.js";
+
+const own = new Remainders(Format.OPENAI_CHAT);
+
+const ROLES = {
+  system: Role.SYSTEM,
+  developer: Role.SYSTEM,
+  user: Role.USER,
+  assistant: Role.ASSISTANT,
+  tool: Role.TOOL,
+  function: Role.TOOL,
+};
+const AUDIO_FORMATS = new Map([
+  ["audio/wav", "wav"],
+  ["audio/x-wav", "wav"],
+  ["audio/mp3", "mp3"],
+  ["audio/mpeg", "mp3"],
+]);
+/** Where compatible servers put reasoning. */
+const REASONING_FIELDS = ["reasoning_content", "reasoning"];
+
+/** Marks a part that was a field of its message, such as `field:refusal`. */
+const FIELD = "field:";
+/** Marks `function_call` and the role `function`, which a context writes as tools. */
+const LEGACY = "legacy";
+/** Marks a call or result that came without an id. */
+const NO_ID = "no-id";
+const AUDIO = "audio";
+
+function readReply(body: Input): Reply | undefined {
+  if (!body.get("choices").present) return undefined;
+  const choices = body.get("choices").list();
+  const choice = choices[0] ?? body.get("choices").expected("a list of one choice or more");
+  const usage = body.get("usage");
+  return {
+    messages: readEntry(choice.get("message")),
+    choices: choices.length,
+    id: body.get("id"),
+    model: body.get("model"),
+    finishReason: choice.get("finish_reason"),
+    rawUsage: usage,
+    usage: openAiUsage(usage, "prompt_tokens", "completion_tokens"),
+  };
+}
+
+function readEntry(entry: Input): Message[] {
+  const role = entry.role(ROLES);
+  if (role === Role.TOOL) return [newMessage(role, [readResult(entry)])];
+  const content = entry.get("content");
+  const parts = readContent(content, (block) => readBlock(block, placeOf(role)));
+  const all = role === Role.ASSISTANT ? [...readFields(entry), ...parts, ...readCalls(entry)] : parts;
+  return [keepRest(openAiChat, contentMessage(openAiChat, role, all, content), entry, writeMessage)];
+}
+
+function readFields(entry: Input): Part[] {
+  return [...REASONING_FIELDS, REFUSAL, AUDIO].flatMap((key) => {
+    const { value, text } = entry.get(key);
+    if (key === AUDIO) return isObject(value) ? own.mark(opaquePart(own.format, value), FIELD + key) : [];
+    return text ? own.mark(key === REFUSAL ? textPart(text) : reasoningPart(text), FIELD + key) : [];
+  });
+}
+
+function readCalls(entry: Input): Part[] {
+  const listed = entry.get("tool_calls");
+  const calls = (listed.present ? listed.list() : []).map((call) => {
+    const custom = call.get("type").text === CUSTOM;
+    const part = readCall(
+      call.get("id"),
+      call.get(custom ? CUSTOM : "function"),
+      custom ? "input" : "arguments",
+    );
+    return keepRest(openAiChat, own.mark(part, custom && CUSTOM), call, writeCall);
+  });
+  const legacy = entry.get("function_call");
+  return legacy.present
+    ? [...calls, own.mark(readCall(legacy.get("id"), legacy, "arguments"), LEGACY)]
+    : calls;
+}
+
+function readCall(idInput: Input, tool: Input, argumentsKey: string): CallPart {
+  tool.object();
+  const id = idInput.present ? idInput.string() : "";
+  const given = tool.get(argumentsKey);
+  // Some compatible servers give the arguments as an object.
+  const text = given.text ?? (given.present ? stringifyJson(given.value ?? null) : "");
+  const marks = [!id && NO_ID, isObject(given.value) && "object"];
+  return own.mark(
+    callPart({ id, idGenerated: !id, name: tool.get("name").nonEmpty(), arguments: text }),
+    ...marks,
+  );
+}
+
+function readResult(entry: Input): Part {
+  const legacy = entry.get("role").text === "function";
+  const id = entry.get("tool_call_id");
+  const byName = legacy || (!id.text && entry.get("name").present);
+  const content = entry.get("content");
+  const part = resultPart({
+    ...(byName ? { idGenerated: true, name: entry.get("name").nonEmpty() } : { callId: id.nonEmpty() }),
+    parts: readContent(content, (block) => readBlock(block, "result")),
+  });
+  own.mark(part, listMark(content), legacy && LEGACY, byName && NO_ID);
+  return keepRest(openAiChat, part, entry, writeResult);
+}
+
+function readBlock(block: Input, place: Place): Part {
+  return settle(openAiChat, block, place, typedBlock(block), writeBlock);
+}
+
+function typedBlock(block: Input): Part | undefined {
+  switch (block.get("type").text) {
+    case "text":
+      return textPart(block.get("text").string());
+    case REFUSAL:
+      return own.mark(textPart(block.get(REFUSAL).string()), REFUSAL);
+    case "image_url": {
+      const url = block.get("image_url").get("url").text;
+      return url ? own.mark(urlPart(url, ANY_IMAGE), Mark.image) : undefined;
+    }
+    case "input_audio": {
+      const audio = block.get("input_audio");
+      const data = fromBase64(audio.get("data").text);
+      const format = audio.get("format").text;
+      return data && own.mark(mediaPart(data, format === "mp3" ? "audio/mpeg" : `audio/${format}`), AUDIO);
+    }
+    case "file":
+      return readFile(own, block.get("file"));
+    default:
+      return undefined;
+  }
+}
+
+function accepts(part: Part, place: Place, strict: boolean): boolean {
+  const { kind } = part;
+  if (kind.case === "reasoning") return fieldOf(part) !== undefined;
+  if (kind.case !== "media") return true;
+  // A tool message cannot hold media: a context moves it, and a faithful page keeps it where it was.
+  if (own.owns(part)) return place === "user" || place === "result" || !strict;
+  if (place !== "user" && place !== "result") return false;
+  const media = kind.value;
+  if (isImage(media)) return isPortable(media) && isCommonImage(media);
+  if (media.source.case !== "data") return isFileOf(part, OPENAI_FORMATS);
+  return typeOf(media) === PDF || AUDIO_FORMATS.has(typeOf(media));
+}
+
+function write(messages: readonly Message[], out: Writing): JsonObject {
+  const entries: Json[] = [];
+  for (const message of out.each(messages)) {
+    const results = message.parts.filter(isResult);
+    for (const result of results) entries.push(writeResult(result, out));
+    const moved = results.flatMap(({ kind }) => kind.value.parts.filter((part) => mustMove(part, out)));
+    if (moved.length > 0)
+      out.note(NoteKind.CONTENT_MOVED, "A tool's media follows its result, as a user message.");
+    const parts = [...moved, ...message.parts.filter((part) => !isResult(part))];
+    if (parts.length === 0 && results.length > 0) continue;
+    const entry = writeMessage({ ...message, parts }, out);
+    entries.push(out.strict ? asRequestMessage(entry) : entry);
+  }
+  return object({ messages: entries });
+}
+
+function mustMove(part: Part, out: Writing): boolean {
+  return part.kind.case === "media" && (out.strict || !own.owns(part));
+}
+
+function fieldOf(part: Part): string | undefined {
+  return own
+    .marks(part)
+    .find((mark) => mark.startsWith(FIELD))
+    ?.slice(FIELD.length);
+}
+
+function writeMessage(message: Message, out: Writing): JsonObject {
+  const content = message.parts.filter((part) => !isCall(part) && !fieldOf(part));
+  const calls = message.parts.filter(isCall);
+  const legacy = out.strict ? undefined : calls.find((call) => own.has(call, LEGACY));
+  const listed = calls.filter((call) => call !== legacy).map((call) => writeCall(call, out));
+  const fields = message.parts.flatMap((part) => {
+    const key = fieldOf(part);
+    return key ? [[key, part.kind.case === "reasoning" ? part.kind.value.text : jsonOf(part)]] : [];
+  });
+  return out.block(message, {
+    role: placeOf(message.role),
+    content: content.length > 0 ? out.content(message, content, (part) => writeBlock(part, out)) : null,
+    ...Object.fromEntries(fields),
+    tool_calls: listed.length > 0 ? listed : undefined,
+    function_call: legacy && writeFunction(legacy, out),
+  });
+}
+
+/** Takes off what only a response or a training file may hold. */
+function asRequestMessage(entry: JsonObject): JsonObject {
+  for (const key of ["annotations", "parsed", "weight"]) entry.delete(key);
+  if (objectsIn(entry.get("tool_calls")).length === 0) entry.delete("tool_calls");
+  const content = entry.get("content");
+  if (Array.isArray(content) && content.length === 0) entry.set("content", null);
+  const audio = entry.get(AUDIO);
+  if (isObject(audio)) entry.set(AUDIO, object({ id: audio.get("id") }));
+  else if (!entry.has("tool_calls") && !entry.get("content")) entry.set("content", "");
+  return entry;
+}
+
+function idOf(part: Part, id: string, out: Writing): string {
+  return !out.strict && own.has(part, NO_ID) ? "" : id;
+}
+
+function writeFunction(part: CallPart, out: Writing): JsonObject {
+  const call = part.kind.value;
+  const asObject = !out.strict && own.has(part, "object");
+  const text = call.arguments || (out.strict ? "{}" : "");
+  return object({ name: call.name, arguments: asObject ? out.input(call) : text });
+}
+
+function writeCall(part: CallPart, out: Writing): JsonObject {
+  const call = part.kind.value;
+  const id = idOf(part, call.id, out);
+  return own.has(part, CUSTOM)
+    ? out.block(part, { id, type: CUSTOM, custom: object({ name: call.name, input: call.arguments }) })
+    : out.block(part, { id, type: "function", function: writeFunction(part, out) });
+}
+
+function writeResult(part: ResultPart, out: Writing): JsonObject {
+  const result = part.kind.value;
+  const kept = result.parts.filter((inner) => !mustMove(inner, out));
+  const empty = result.parts.length > 0 ? "See the next message." : "";
+  const content = kept.length > 0 ? out.content(part, kept, (inner) => writeBlock(inner, out)) : empty;
+  if (!out.strict && (own.has(part, LEGACY) || own.has(out.callOf(part), LEGACY))) {
+    return out.block(part, { role: "function", name: out.toolName(part), content });
+  }
+  const entry = out.block(part, { role: "tool", tool_call_id: idOf(part, result.callId, out), content });
+  return out.strict ? entry.set("content", content) : entry;
+}
+
+function writeBlock(part: Part, out: Writing): Json {
+  const { kind } = part;
+  if (kind.case === "opaque") return jsonOf(part);
+  if (kind.case === "media") return out.block(part, mediaMembers(part, kind.value));
+  const type = own.has(part, REFUSAL) ? REFUSAL : "text";
+  return out.block(part, { type, [type]: readable(part) });
+}
+
+function mediaMembers(part: Part, media: Media): Record<string, Json> {
+  const file = own.has(part, Mark.file) || fileIdOf(media) !== undefined;
+  const format = AUDIO_FORMATS.get(typeOf(media));
+  if (own.has(part, Mark.image) || (!file && isImage(media))) {
+    return { type: "image_url", image_url: object({ url: urlOf(media) }) };
+  }
+  if (own.has(part, AUDIO) || (!file && format)) {
+    return { type: "input_audio", input_audio: object({ data: base64Of(media), format }) };
+  }
+  return { type: "file", file: object(fileMembers(own, part, media)) };
+}
+
+export const openAiChat: Dialect = {
+  name: "openai-chat",
+  own,
+  listKey: "messages",
+  systemKeys: [],
+  signers: [],
+  requiredKeys: ["id", "tool_call_id", "type", "arguments"],
+  joins: ["calls", "results"],
+  rules: {
+    callId: /^.{1,40}$/s,
+    toolName: OPENAI_TOOL_NAME,
+    idsMayRepeat: true,
+    toolFields: ["tools", "functions"],
+  },
+  readReply,
+  readEntry,
+  accepts,
+  write,
+};

@@ -1,0 +1,170 @@
+import { limits } from "../common/limits.js";
+import { invalid, overLimit, quote, TurnstoreError } from "../domain/errors.js";
+
+// JSON that loses nothing. JSON.parse rounds big integers, respells numbers and moves integer-like keys
+// first; the lossless parsers on npm mend the numbers but still build plain objects.
+
+/** A number as it was spelt. */
+export class JsonNumber {
+  constructor(readonly text: string) {}
+}
+
+export type JsonObject = Map<string, Json>;
+export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject;
+
+/** Bounds memory: `{},` is three bytes of input and some hundreds on the heap. */
+const MAX_CONTAINERS = 1_000_000;
+const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
+const LITERALS = [true, false, null];
+
+class Parser {
+  private at = 0;
+  private containers = 0;
+
+  constructor(
+    private readonly text: string,
+    private readonly field: string,
+    private readonly onLoneSurrogate?: () => void,
+  ) {}
+
+  document(): Json {
+    const value = this.value(1);
+    if (this.peek() !== undefined) this.fail("the end");
+    return value;
+  }
+
+  private value(depth: number): Json {
+    const next = this.peek();
+    if (next === '"') return this.string();
+    if (next === "[") {
+      const list: Json[] = [];
+      this.members("]", depth, () => list.push(this.value(depth + 1)));
+      return list;
+    }
+    if (next === "{") {
+      const object: JsonObject = new Map();
+      this.members("}", depth, () => {
+        if (this.peek() !== '"') this.fail("a key in double quotes");
+        const key = this.string();
+        if (!this.take(":")) this.fail('":"');
+        object.set(key, this.value(depth + 1));
+      });
+      return object;
+    }
+    return this.scalar();
+  }
+
+  private scalar(): Json {
+    NUMBER.lastIndex = this.at;
+    const digits = NUMBER.exec(this.text)?.[0];
+    const value = digits
+      ? new JsonNumber(digits)
+      : LITERALS.find((word) => this.text.startsWith(`${word}`, this.at));
+    if (value === undefined) this.fail("a value");
+    this.at += (digits ?? `${value}`).length;
+    return value;
+  }
+
+  private members(close: string, depth: number, readMember: () => void): void {
+    if (depth > limits.jsonDepth) throw overLimit(this.field, `is nested over ${limits.jsonDepth} deep`);
+    if (++this.containers > MAX_CONTAINERS) {
+      throw overLimit(this.field, `holds over ${MAX_CONTAINERS} objects and lists; send it in pieces`);
+    }
+    this.at++;
+    if (this.take(close)) return;
+    do readMember();
+    while (this.take(","));
+    if (!this.take(close)) this.fail(`"," or "${close}"`);
+  }
+
+  private string(): string {
+    const { text } = this;
+    let end = this.at;
+    let backslashes: number;
+    do {
+      end = text.indexOf('"', end + 1);
+      if (end < 0) {
+        this.at = text.length;
+        this.fail("a closing quote");
+      }
+      for (backslashes = 0; text[end - 1 - backslashes] === "\\"; ) backslashes++;
+    } while (backslashes % 2 === 1);
+    let value: string;
+    try {
+      value = JSON.parse(text.slice(this.at, end + 1));
+    } catch {
+      this.fail("a string without control characters or bad escapes");
+    }
+    this.at = end + 1;
+    if (value.isWellFormed()) return value;
+    this.onLoneSurrogate?.();
+    return value.toWellFormed();
+  }
+
+  private peek(): string | undefined {
+    for (; ; this.at++) {
+      const next = this.text[this.at];
+      if (next !== " " && next !== "\n" && next !== "\r" && next !== "\t") return next;
+    }
+  }
+
+  private take(character: string): boolean {
+    if (this.peek() !== character) return false;
+    this.at++;
+    return true;
+  }
+
+  private fail(expected: string): never {
+    const rest = this.text.slice(this.at, this.at + 20).toWellFormed();
+    const found = rest ? `found ${quote(rest)}` : "but it is cut off there";
+    throw invalid(this.field, `is not JSON: expected ${expected} at character ${this.at + 1}, ${found}`);
+  }
+}
+
+/** Throws a TurnstoreError that names `field`. A lone surrogate becomes U+FFFD. */
+export function parseJson(text: string, field: string, onLoneSurrogate?: () => void): Json {
+  return new Parser(text, field, onLoneSurrogate).document();
+}
+
+export function tryParseJson(text: string): Json | undefined {
+  try {
+    return parseJson(text, "json");
+  } catch (error) {
+    if (error instanceof TurnstoreError) return undefined;
+    throw error;
+  }
+}
+
+/** Compact, on one line. */
+export function stringifyJson(value: Json): string {
+  if (value instanceof JsonNumber) return value.text;
+  if (Array.isArray(value)) return `[${value.map(stringifyJson).join(",")}]`;
+  if (!isObject(value)) return JSON.stringify(value);
+  return `{${Array.from(value, ([key, member]) => `${JSON.stringify(key)}:${stringifyJson(member)}`).join(",")}}`;
+}
+
+export function isObject(value: Json | undefined): value is JsonObject {
+  return value instanceof Map;
+}
+
+/** An object with fixed keys, less those that are undefined. */
+export function object(members: Record<string, Json | undefined>): JsonObject {
+  const result: JsonObject = new Map();
+  for (const [key, value] of Object.entries(members)) if (value !== undefined) result.set(key, value);
+  return result;
+}
+
+/** The objects in a list; none if it is not one. */
+export function objectsIn(value: Json | undefined): JsonObject[] {
+  return Array.isArray(value) ? value.filter(isObject) : [];
+}
+
+/** Key order aside. */
+export function equalJson(a: Json | undefined, b: Json | undefined): boolean {
+  if (a instanceof JsonNumber) return b instanceof JsonNumber && a.text === b.text;
+  if (Array.isArray(a)) {
+    return Array.isArray(b) && a.length === b.length && a.every((item, index) => equalJson(item, b[index]));
+  }
+  if (!isObject(a)) return a === b;
+  return isObject(b) && a.size === b.size && [...a].every(([key, value]) => equalJson(value, b.get(key)));
+}

@@ -1,0 +1,117 @@
+import { create } from "@bufbuild/protobuf";
+import { Format, type Media, type Part, PartSchema } from "../common/api.js";
+
+/** For an image whose block names no type. */
+export const ANY_IMAGE = "image/*";
+export const ANY_FILE = "application/octet-stream";
+export const PDF = "application/pdf";
+/** The types that both OpenAI and Anthropic take. */
+const COMMON_IMAGES = ["image/png", "image/jpeg", "image/gif", "image/webp"];
+
+const BY_EXTENSION = new Map(
+  Object.entries({
+    png: "image/png",
+    jpg: "image/jpeg",
+    jpeg: "image/jpeg",
+    gif: "image/gif",
+    webp: "image/webp",
+    pdf: PDF,
+    txt: "text/plain",
+    mp3: "audio/mpeg",
+    wav: "audio/wav",
+    mp4: "video/mp4",
+  }),
+);
+const BY_FIRST_BYTES: [RegExp, string][] = [
+  [/^\x89PNG/, "image/png"],
+  [/^\xff\xd8\xff/, "image/jpeg"],
+  [/^GIF8/, "image/gif"],
+  [/^RIFF.{4}WEBP/s, "image/webp"],
+  [/^RIFF.{4}WAVE/s, "audio/wav"],
+  [/^%PDF/, PDF],
+];
+
+type Source = Media["source"];
+
+export function mediaPart(source: Source, mediaType = "", filename = ""): Part {
+  return create(PartSchema, { kind: { case: "media", value: { source, mediaType, filename } } });
+}
+
+export function bufferOf(bytes: Uint8Array): Buffer {
+  return Buffer.from(bytes.buffer, bytes.byteOffset, bytes.byteLength);
+}
+
+/** Bytes, if they would be written as the same string again. */
+export function fromBase64(text: string | undefined): Source | undefined {
+  const bytes = Buffer.from(text ?? "", "base64");
+  return text && bytes.toString("base64") === text
+    ? { case: "data", value: new Uint8Array(bytes) }
+    : undefined;
+}
+
+export function fromFileId(id: string | undefined): Source | undefined {
+  return id ? { case: "fileId", value: id } : undefined;
+}
+
+/** A `data:` URL becomes bytes under its own type. */
+export function urlPart(url: string, mediaType = "", filename = ""): Part {
+  const header = /^data:([^,]{1,200});base64,/.exec(url);
+  const data = header && fromBase64(url.slice(header[0].length));
+  return data
+    ? mediaPart(data, header[1], filename)
+    : mediaPart({ case: "url", value: url }, mediaType, filename);
+}
+
+export function base64Of({ source }: Media): string | undefined {
+  return source.case === "data" ? bufferOf(source.value).toString("base64") : undefined;
+}
+
+export function fileIdOf({ source }: Media): string | undefined {
+  return source.case === "fileId" ? source.value : undefined;
+}
+
+/** Its address, or its bytes as a `data:` URL. */
+export function urlOf(media: Media): string | undefined {
+  if (media.source.case === "url") return media.source.value;
+  return media.source.case === "data"
+    ? `data:${typeOf(media) || ANY_FILE};base64,${base64Of(media)}`
+    : undefined;
+}
+
+/** Its type as given, else as its first bytes or its name suggest. May be empty or `image/*`. */
+export function typeOf({ mediaType, source, filename }: Media): string {
+  if (mediaType && mediaType !== ANY_IMAGE) return mediaType;
+  const start = source.case === "data" ? bufferOf(source.value).toString("latin1", 0, 12) : "";
+  const name = filename || (source.case === "url" ? (source.value.split(/[?#]/, 1)[0] ?? "") : "");
+  const guess =
+    BY_FIRST_BYTES.find(([pattern]) => pattern.test(start))?.[1] ??
+    BY_EXTENSION.get(name.slice(name.lastIndexOf(".") + 1).toLowerCase());
+  return guess && (!mediaType || guess.startsWith("image/")) ? guess : mediaType;
+}
+
+export function isImage(media: Media): boolean {
+  return typeOf(media).startsWith("image/");
+}
+
+export function isCommonImage(media: Media): boolean {
+  const type = typeOf(media);
+  return COMMON_IMAGES.includes(type) || (type === ANY_IMAGE && media.source.case !== "data");
+}
+
+export function isTextFile(media: Media): media is Media & { source: { case: "data" } } {
+  return media.source.case === "data" && /^(text\/|application\/json\b)/.test(typeOf(media));
+}
+
+/** Whether any provider can get at it: Gemini's uploads have web addresses that only Gemini may read. */
+export function isPortable({ source }: Media): boolean {
+  if (source.case !== "url") return source.case === "data";
+  return /^https?:\/\/(?!generativelanguage\.googleapis\.com\/)/i.test(source.value);
+}
+
+export const OPENAI_FORMATS = [Format.OPENAI_CHAT, Format.OPENAI_RESPONSES];
+
+/** Whether a part is a file id that these formats know. One that came in no format is taken on trust. */
+export function isFileOf(part: Part, formats: readonly Format[]): boolean {
+  if (part.kind.case !== "media" || part.kind.value.source.case !== "fileId") return false;
+  return !part.providerFields || formats.includes(part.providerFields.format);
+}

@@ -1,0 +1,128 @@
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import {
+  Format,
+  type Message,
+  MessageSchema,
+  type Part,
+  PartSchema,
+  Role,
+  type ToolCall,
+  type ToolCallSchema,
+  type ToolResult,
+  type ToolResultSchema,
+} from "../common/api.js";
+import { type Json, stringifyJson } from "./json.js";
+
+export type CallPart = Part & { kind: { case: "toolCall"; value: ToolCall } };
+export type ResultPart = Part & { kind: { case: "toolResult"; value: ToolResult } };
+
+export const isCall = (part: Part): part is CallPart => part.kind.case === "toolCall";
+export const isResult = (part: Part): part is ResultPart => part.kind.case === "toolResult";
+
+export function newMessage(role: Role, parts: Part[]): Message {
+  return create(MessageSchema, { role, parts });
+}
+
+export function textPart(value: string): Part {
+  return create(PartSchema, { kind: { case: "text", value } });
+}
+
+export function jsonPart(value: Json): Part {
+  return create(PartSchema, { kind: { case: "json", value: stringifyJson(value) } });
+}
+
+export function reasoningPart(text: string, redacted = false): Part {
+  return create(PartSchema, { kind: { case: "reasoning", value: { text, redacted } } });
+}
+
+export function callPart(value: MessageInitShape<typeof ToolCallSchema>): CallPart {
+  return create(PartSchema, { kind: { case: "toolCall", value } }) as CallPart;
+}
+
+export function resultPart(value: MessageInitShape<typeof ToolResultSchema>): ResultPart {
+  return create(PartSchema, { kind: { case: "toolResult", value } }) as ResultPart;
+}
+
+export function opaquePart(format: Format, block: Json): Part {
+  return create(PartSchema, { kind: { case: "opaque", value: { format, json: stringifyJson(block) } } });
+}
+
+export function changeCall(part: CallPart, change: Partial<ToolCall>): CallPart {
+  return { ...part, kind: { case: "toolCall", value: { ...part.kind.value, ...change } } };
+}
+
+export function changeResult(part: ResultPart, change: Partial<ToolResult>): ResultPart {
+  return { ...part, kind: { case: "toolResult", value: { ...part.kind.value, ...change } } };
+}
+
+export function signed(part: Part, signature: string | undefined, signatureFormat: Format): Part {
+  return signature ? { ...part, signature, signatureFormat } : part;
+}
+
+/** What a model reads in a text or JSON part. */
+export function readable({ kind }: Part): string | undefined {
+  return kind.case === "text" || kind.case === "json" ? kind.value : undefined;
+}
+
+export function readableText(parts: readonly Part[]): string {
+  return parts.flatMap((part) => readable(part) ?? []).join("\n");
+}
+
+const SIGNING_FORMATS = [Format.ANTHROPIC, Format.GEMINI, Format.OPENAI_RESPONSES];
+const SIGNING_MODELS: [RegExp, Format][] = [
+  [/claude/i, Format.ANTHROPIC],
+  [/gemini/i, Format.GEMINI],
+  [/gpt|\bo\d/i, Format.OPENAI_RESPONSES],
+];
+
+/**
+ * Who signed a part. A streamed signature comes with no format, and the wrong provider refuses it, so it
+ * goes to the likeliest one and never to all. Only Gemini signs anything but reasoning.
+ */
+export function signerOf(part: Part, message: Message): Format {
+  if (!part.signature || part.signatureFormat) return part.signatureFormat;
+  if (part.kind.case !== "reasoning") return Format.GEMINI;
+  const origin = (part.providerFields ?? message.providerFields)?.format;
+  return (
+    SIGNING_FORMATS.find((format) => format === origin) ??
+    SIGNING_MODELS.find(([name]) => name.test(message.model))?.[1] ??
+    Format.ANTHROPIC
+  );
+}
+
+/** Where a part stands, which decides what a format allows there. */
+export type Place = "system" | "user" | "assistant" | "result";
+
+/** What a tool message holds beside its results goes out as a user's. */
+export function placeOf(role: Role): Exclude<Place, "result"> {
+  return role === Role.SYSTEM ? "system" : role === Role.ASSISTANT ? "assistant" : "user";
+}
+
+/** Items under their call ids, the latest on top. */
+export class Stacks<T> {
+  private readonly stacks = new Map<string, T[]>();
+
+  push(id: string, item: T): void {
+    const stack = this.stacks.get(id);
+    if (stack) stack.push(item);
+    else this.stacks.set(id, [item]);
+  }
+
+  pop(id: string): T | undefined {
+    return this.stacks.get(id)?.pop();
+  }
+}
+
+/** Each result's call: the nearest earlier unanswered one with its id and, within a message, the first. */
+export function pairCalls(messages: readonly Message[]): Map<Part, CallPart> {
+  const open = new Stacks<CallPart>();
+  const calls = new Map<Part, CallPart>();
+  for (const { parts } of messages) {
+    for (const call of parts.filter(isCall).reverse()) open.push(call.kind.value.id, call);
+    for (const result of parts.filter(isResult)) {
+      const call = open.pop(result.kind.value.callId);
+      if (call) calls.set(result, call);
+    }
+  }
+  return calls;
+}

@@ -1,0 +1,130 @@
+import { create } from "@bufbuild/protobuf";
+import {
+  Format,
+  type Message,
+  type Note,
+  NoteKind,
+  type ProviderFields,
+  ProviderFieldsSchema,
+  Role,
+  UsageSchema,
+} from "../common/api.js";
+import { formatOf } from "./detect.js";
+import type { Dialect, Reply } from "./dialect.js";
+import { dialectOf } from "./dialects/index.js";
+import { Input } from "./input.js";
+import { isObject, object, parseJson, stringifyJson } from "./json.js";
+import { note } from "./notes.js";
+import { newMessage, textPart } from "./parts.js";
+import { holdsCalls } from "./write.js";
+import { Mark } from "./writing.js";
+
+const FIELD = "provider.json";
+
+export interface ProviderRead {
+  messages: Message[];
+  /** What came beside the messages in a request body. */
+  fields?: ProviderFields;
+  notes: Note[];
+}
+
+/**
+ * Reads a request body, a list of messages, one message, a string, or a response object. The same JSON
+ * always gives equal messages. Their ids are empty, as are those of calls and results that came with none.
+ */
+export function readProvider(format: Format, json: string): ProviderRead {
+  const dialect = dialectOf(format, "provider.format");
+  const notes: Note[] = [];
+  let replaced = false;
+  const value = parseJson(json, FIELD, () => {
+    replaced = true;
+  });
+  if (replaced) notes.push(note(NoteKind.TEXT_REPLACED, "A lone surrogate was stored as U+FFFD."));
+  const read = readAny(dialect, new Input(value, FIELD), notes);
+  if (read.messages.some(({ parts }) => parts.some(({ kind }) => kind.case === "opaque"))) {
+    const likely = formatOf(value);
+    // OpenAI chat is also the guess when nothing tells.
+    if (likely && likely !== format && likely !== Format.OPENAI_CHAT) {
+      const text = `Some blocks are unknown to ${dialect.name}; this looks like ${dialectOf(likely).name}.`;
+      notes.push(note(NoteKind.FORMAT_DOUBTFUL, text));
+    }
+  }
+  return { ...read, notes };
+}
+
+function readAny(dialect: Dialect, input: Input, notes: Note[]): Omit<ProviderRead, "notes"> {
+  if (input.text !== undefined) return { messages: [newMessage(Role.USER, [textPart(input.text)])] };
+  if (input.isList)
+    return { messages: readEntries(dialect, input.items, (item) => readItem(dialect, item, notes)) };
+  if (!isObject(input.value))
+    input.expected("a request body, a response, a message, a list of them or a string");
+  const reply = dialect.readReply(input);
+  if (reply) return { messages: replyMessages(reply, notes) };
+  // A Responses custom tool call has an `input` of its own.
+  if (input.value.has(dialect.listKey) && !input.value.has("call_id")) return readBody(dialect, input);
+  const isEntry = ["role", "type", "parts", "content"].some((key) => input.get(key).present);
+  if (!isEntry) input.get(dialect.listKey).expected(`a list, in a request body of ${dialect.name}`);
+  return { messages: dialect.readEntry(input) };
+}
+
+function readBody(dialect: Dialect, body: Input): Omit<ProviderRead, "notes"> {
+  const rest = new Map(body.object());
+  rest.delete(dialect.listKey);
+  const systemKey = dialect.systemKeys.find((key) => body.get(key).present);
+  const system = systemKey && dialect.readSystem?.(body.get(systemKey), systemKey);
+  if (system) rest.delete(systemKey);
+  const list = body.get(dialect.listKey);
+  const messages =
+    list.text !== undefined && dialect.listKey !== "messages"
+      ? [dialect.own.mark(newMessage(Role.USER, [textPart(list.text)]), Mark.bare)]
+      : readEntries(dialect, isObject(list.value) && dialect.listKey !== "messages" ? [list] : list.list());
+  if (system) messages.unshift(system);
+  if (rest.size === 0) return { messages };
+  return {
+    messages,
+    fields: create(ProviderFieldsSchema, { format: dialect.own.format, json: stringifyJson(rest) }),
+  };
+}
+
+/** A list may hold a response among its messages, so that a prompt and its answer make one commit. */
+function readItem(dialect: Dialect, item: Input, notes: Note[]): Message[] {
+  const reply = dialect.readReply(item);
+  if (reply) return replyMessages(reply, notes);
+  const nested = item.get("messages");
+  return nested.isList && !item.get("role").present
+    ? readEntries(dialect, nested.items)
+    : dialect.readEntry(item);
+}
+
+function readEntries(dialect: Dialect, entries: readonly Input[], readEntry = dialect.readEntry): Message[] {
+  const messages: Message[] = [];
+  for (const entry of entries) {
+    const read = readEntry(entry);
+    const [before, first] = [messages.at(-1), read[0]];
+    if (before && first?.role === Role.ASSISTANT) {
+      const joined = first.groupId
+        ? first.groupId === before.groupId
+        : dialect.joins.includes("calls") && holdsCalls(before);
+      dialect.own.mark(first, joined && Mark.apart);
+    }
+    for (const message of read) messages.push(message);
+  }
+  return messages;
+}
+
+/** What is only a response's goes in fields that ReplaceMessages passes over when the message is sent again. */
+function replyMessages(reply: Reply, notes: Note[]): Message[] {
+  const { messages, choices = 1, rawUsage } = reply;
+  if (choices > 1) notes.push(note(NoteKind.CHOICES_IGNORED, `The first of ${choices} choices was stored.`));
+  let last = messages.findLast(({ role }) => role === Role.ASSISTANT);
+  if (!last) {
+    last = newMessage(Role.ASSISTANT, []);
+    messages.push(last);
+  }
+  for (const message of messages) if (message.role === Role.ASSISTANT) message.model = reply.model.text ?? "";
+  last.finishReason = reply.finishReason.text ?? "";
+  if (rawUsage.present) last.usage = create(UsageSchema, reply.usage);
+  const metadata = object({ response_id: reply.id.text, usage: rawUsage.value ?? undefined });
+  if (metadata.size > 0) last.metadataJson = stringifyJson(metadata);
+  return messages;
+}

@@ -1,0 +1,56 @@
+import type { Message, Part, Role } from "../common/api.js";
+import type { Dialect } from "./dialect.js";
+import type { Input } from "./input.js";
+import { isObject, type Json } from "./json.js";
+import { isCall, isResult, newMessage, opaquePart, type Place, textPart } from "./parts.js";
+import type { Owner } from "./remainder.js";
+import { Mark, Writing } from "./writing.js";
+
+/** Gives the owner whatever of `original` the writer does not reproduce. */
+export function keepRest<T extends Owner>(
+  dialect: Dialect,
+  owner: T,
+  original: Input,
+  write: (owner: T, out: Writing) => Json | undefined,
+): T {
+  const written = write(owner, new Writing(dialect));
+  return dialect.own.keep(owner, isObject(written) ? written : new Map(), original.object());
+}
+
+/** A block as its typed part or, if it has none that could be written back there, as an opaque one. */
+export function settle(
+  dialect: Dialect,
+  block: Input,
+  place: Place,
+  part: Part | undefined,
+  write: (part: Part, out: Writing) => Json,
+): Part {
+  if (part && isCall(part) && place !== "assistant")
+    block.expected("in an assistant message, as a tool call");
+  if (part && isResult(part) && place !== "user")
+    block.expected("in a user or tool message, as a tool result");
+  if (part && (isCall(part) || isResult(part) || dialect.accepts(part, place, false))) {
+    return keepRest(dialect, part, block, write);
+  }
+  return opaquePart(dialect.own.format, block.object());
+}
+
+/** Content that is a string, a list of blocks, or absent. */
+export function readContent(content: Input, readBlock: (block: Input) => Part): Part[] {
+  if (content.text !== undefined) return [textPart(content.text)];
+  if (content.present && !content.isList) content.expected("a string or a list of blocks");
+  return content.items.map((block) => readBlock(block));
+}
+
+/** The mark for content that the writer would otherwise make a string. */
+export function listMark(content: Input): string | false {
+  return content.isList && content.items.length <= 1 && Mark.list;
+}
+
+export function contentMessage(dialect: Dialect, role: Role, parts: Part[], content?: Input): Message {
+  return dialect.own.mark(
+    newMessage(role, parts),
+    content && listMark(content),
+    parts.length === 0 && Mark.empty,
+  );
+}

@@ -1,0 +1,77 @@
+import { Format, type Message, MessageStatus, type Note, NoteKind, type Part } from "../common/api.js";
+import type { Dialect } from "./dialect.js";
+import { tryParseJson } from "./json.js";
+import { bufferOf, isTextFile, urlPart } from "./media.js";
+import { note } from "./notes.js";
+import { changeResult, isResult, type Place, placeOf, signerOf, textPart } from "./parts.js";
+
+/**
+ * A message with only the parts that a format can hold, and notes on the rest; undefined if that leaves
+ * nothing to write. Parts that need no change are the same objects.
+ */
+export function writable(
+  dialect: Dialect,
+  message: Message,
+  strict: boolean,
+  notes: Note[],
+): Message | undefined {
+  const { name, own } = dialect;
+  const leaveOut = (kind: NoteKind, text: string, callId = ""): [] => {
+    notes.push(note(kind, text, message.id, callId));
+    return [];
+  };
+
+  const convert = (stored: Part, place: Place): Part[] => {
+    const signer = signerOf(stored, message);
+    const part = decoded(signer === stored.signatureFormat ? stored : { ...stored, signatureFormat: signer });
+    const { kind } = part;
+    const accepted = () => dialect.accepts(part, place, strict);
+    switch (kind.case) {
+      case undefined:
+        return [];
+      case "partialToolCall":
+      case "toolCall": {
+        const unfinished =
+          message.status === MessageStatus.STREAMING && tryParseJson(kind.value.arguments) === undefined;
+        if (kind.case === "toolCall" && !unfinished) break;
+        return leaveOut(NoteKind.UNFINISHED_REPLY, "A half-written call was left out.", kind.value.id);
+      }
+      case "opaque":
+        if (kind.value.format === own.format && accepted()) return [part];
+        return leaveOut(NoteKind.OPAQUE_LEFT_OUT, `A block that ${name} cannot take was left out.`);
+      case "reasoning":
+        if (place === "assistant" && accepted()) break;
+        return leaveOut(NoteKind.REASONING_LEFT_OUT, `Reasoning that ${name} did not sign was left out.`);
+      case "media":
+        if (accepted()) break;
+        if (!isTextFile(kind.value))
+          return leaveOut(NoteKind.MEDIA_LEFT_OUT, `Media that ${name} cannot take there was left out.`);
+        notes.push(note(NoteKind.CONTENT_MOVED, "A text file was written as text.", message.id));
+        return convert(textPart(bufferOf(kind.value.source.value).toString()), place);
+      case "text":
+        if (accepted()) break;
+        return leaveOut(NoteKind.EMPTY_LEFT_OUT, "An empty text was left out.");
+    }
+    const whole = isResult(part)
+      ? changeResult(part, { parts: part.kind.value.parts.flatMap((inner) => convert(inner, "result")) })
+      : part;
+    if (!part.signature || dialect.signers.includes(signer)) return [whole];
+    leaveOut(NoteKind.SIGNATURE_LEFT_OUT, "Another provider's signature was left out.");
+    return [{ ...whole, signature: "", signatureFormat: Format.UNSPECIFIED }];
+  };
+
+  const parts = message.parts.flatMap((part) => convert(part, placeOf(message.role)));
+  if (parts.length > 0) return { ...message, parts };
+  if (message.parts.length > 0) return undefined;
+  if (!strict && own.owns(message)) return message;
+  leaveOut(NoteKind.EMPTY_LEFT_OUT, "An empty message was left out.");
+  return undefined;
+}
+
+/** Not every format takes a `data:` URL, and all take bytes. */
+function decoded(part: Part): Part {
+  if (part.kind.case !== "media") return part;
+  const { source, mediaType, filename } = part.kind.value;
+  if (source.case !== "url" || !source.value.startsWith("data:") || part.providerFields) return part;
+  return { ...part, kind: urlPart(source.value, mediaType, filename).kind };
+}

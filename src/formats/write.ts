@@ -1,0 +1,81 @@
+import { type Format, type Message, type Note, type ProviderFields, Role } from "../common/api.js";
+import type { Dialect } from "./dialect.js";
+import { dialectOf } from "./dialects/index.js";
+import { type JsonObject, stringifyJson } from "./json.js";
+import { capNotes } from "./notes.js";
+import { isCall } from "./parts.js";
+import { fieldsObject } from "./remainder.js";
+import { writable } from "./writable.js";
+import { Mark, Writing } from "./writing.js";
+
+/**
+ * Writes messages as a request body, with the fields that were stored in that format. What came in this
+ * format goes back as it came. Nothing is repaired; what the format cannot hold is left out with a note.
+ */
+export function writeProvider(
+  format: Format,
+  messages: readonly Message[],
+  fields: readonly ProviderFields[],
+): { json: string; notes: Note[] } {
+  const dialect = dialectOf(format);
+  const notes: Note[] = [];
+  const kept = messages.flatMap((message) => writable(dialect, message, false, notes) ?? []);
+  const body = writeBody(dialect, kept, fieldsIn(format, fields), false, notes);
+  return { json: stringifyJson(body), notes: capNotes(notes) };
+}
+
+export function fieldsIn(format: Format, fields: readonly ProviderFields[]): JsonObject {
+  const found = fields.find((entry) => entry.format === format);
+  return found ? fieldsObject(found) : new Map();
+}
+
+/** The messages must have been through `writable`. */
+export function writeBody(
+  dialect: Dialect,
+  messages: readonly Message[],
+  fields: JsonObject,
+  strict: boolean,
+  notes: Note[],
+): JsonObject {
+  const joined = joinNeighbours(dialect, messages, strict);
+  const body = dialect.write(joined, new Writing(dialect, strict, joined, notes, fields));
+  for (const [key, value] of fields) if (!body.has(key)) body.set(key, value);
+  return body;
+}
+
+export function holdsCalls(message: Message): boolean {
+  return message.parts.some(isCall);
+}
+
+/** One format has a message for each call or result, where another needs a step's calls or results in one. */
+function joinNeighbours(
+  { joins, own, rules }: Dialect,
+  messages: readonly Message[],
+  strict: boolean,
+): Message[] {
+  const joined: Message[] = [];
+  let last: Message | undefined;
+  let afterCalls = false;
+  for (const message of messages) {
+    const { role } = message;
+    if (role === Role.SYSTEM && rules.liftsSystem?.(message)) {
+      joined.push(message);
+      continue;
+    }
+    const joinsReply = strict
+      ? joins.includes(afterCalls ? "calls" : "replies")
+      : afterCalls && joins.includes("calls") && !own.has(message, Mark.apart);
+    if (
+      last?.role === role &&
+      (role === Role.TOOL ? joins.includes("results") : role === Role.ASSISTANT && joinsReply)
+    ) {
+      for (const part of message.parts) last.parts.push(part);
+      afterCalls ||= holdsCalls(message);
+    } else {
+      last = { ...message, parts: [...message.parts] };
+      joined.push(last);
+      afterCalls = holdsCalls(message);
+    }
+  }
+  return joined;
+}

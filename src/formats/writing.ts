@@ -1,0 +1,99 @@
+import { type Message, type Note, NoteKind, type Part, type ToolCall } from "../common/api.js";
+import type { Dialect } from "./dialect.js";
+import { isObject, type Json, type JsonObject, object, tryParseJson } from "./json.js";
+import { note } from "./notes.js";
+import { type CallPart, pairCalls, type ResultPart, readable } from "./parts.js";
+import type { Owner } from "./remainder.js";
+
+/** The marks that several formats use. */
+export const Mark = {
+  /** Content that could be a string was a list. */
+  list: "list",
+  /** A list of messages was given as one string. */
+  bare: "bare",
+  /** The message had no content. */
+  empty: "empty",
+  /** The message stood apart from one that it would be joined to. */
+  apart: "apart",
+  /** A system message stood among the others, not in the request's own field. */
+  inline: "inline",
+  image: "image",
+  file: "file",
+} as const;
+
+/** One pass of a writer. A strict one makes a context, and may depart from the original to be valid. */
+export class Writing {
+  private readonly calls: Map<Part, CallPart>;
+  private messageId = "";
+
+  constructor(
+    private readonly dialect: Dialect,
+    readonly strict = false,
+    messages: readonly Message[] = [],
+    readonly notes: Note[] = [],
+    /** The request's other fields. */
+    readonly fields: JsonObject = new Map(),
+  ) {
+    this.calls = pairCalls(messages);
+  }
+
+  /** Goes through messages, so that notes name the one in hand. */
+  *each(messages: readonly Message[]): Iterable<Message> {
+    for (const message of messages) {
+      this.messageId = message.id;
+      yield message;
+    }
+    this.messageId = "";
+  }
+
+  note(kind: NoteKind, text: string, callId = "", messageId = this.messageId): void {
+    this.notes.push(note(kind, text, messageId, callId));
+  }
+
+  /** An object of these members, with the owner's remainder. */
+  block(owner: Owner, members: Record<string, Json | undefined>): JsonObject {
+    return this.dialect.own.restore(owner, object(members), this.strict ? this.dialect.requiredKeys : []);
+  }
+
+  /** A string where one will do, else a list of blocks. */
+  content(owner: Owner, parts: readonly Part[], writeBlock: (part: Part) => Json): string | Json[] {
+    const { own } = this.dialect;
+    const [only] = parts;
+    const plain = only && parts.length === 1 && !own.has(owner, Mark.list) && !own.owns(only);
+    return (plain ? readable(only) : undefined) ?? parts.map((part) => writeBlock(part));
+  }
+
+  callOf(result: Part): CallPart | undefined {
+    return this.calls.get(result);
+  }
+
+  toolName(result: ResultPart): string {
+    const { name, callId } = result.kind.value;
+    const known = name || this.callOf(result)?.kind.value.name;
+    if (known) return known;
+    this.note(
+      NoteKind.RESULT_WITHOUT_CALL,
+      "A result's call is not on this page, so its tool is unknown.",
+      callId,
+    );
+    return "unknown";
+  }
+
+  /** A call's arguments as an object or, with `anyJson`, as whatever JSON they are. */
+  input(call: ToolCall, anyJson = false): Json {
+    if (call.arguments.trim() === "") return new Map();
+    const value = tryParseJson(call.arguments);
+    if (isObject(value) || (anyJson && value !== undefined)) return value;
+    const text = "A call's arguments are not a JSON object, and were wrapped in one.";
+    this.note(NoteKind.ARGUMENTS_WRAPPED, text, call.id);
+    return object({ arguments: call.arguments });
+  }
+}
+
+/** The value of a JSON part, or the block of an opaque one. Any other gives its text. */
+export function jsonOf(part: Part): Json {
+  const { kind } = part;
+  const json = kind.case === "opaque" ? kind.value.json : kind.case === "json" ? kind.value : undefined;
+  const value = json === undefined ? undefined : tryParseJson(json);
+  return value === undefined ? (json ?? readable(part) ?? "") : value;
+}
