@@ -2,15 +2,17 @@
 // @generated from file turnstore/v1/admin_service.proto (package turnstore.v1, syntax proto3)
 /* eslint-disable */
 
-import type { GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
-import { fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { GenEnum, GenFile, GenMessage, GenService } from "@bufbuild/protobuf/codegenv2";
+import { enumDesc, fileDesc, messageDesc, serviceDesc } from "@bufbuild/protobuf/codegenv2";
+import type { Duration, Timestamp } from "@bufbuild/protobuf/wkt";
+import { file_google_protobuf_duration, file_google_protobuf_timestamp } from "@bufbuild/protobuf/wkt";
 import type { Message } from "@bufbuild/protobuf";
 
 /**
  * Describes the file turnstore/v1/admin_service.proto.
  */
 export const file_turnstore_v1_admin_service: GenFile = /*@__PURE__*/
-  fileDesc("CiB0dXJuc3RvcmUvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMdHVybnN0b3JlLnYxIg4KDENoZWNrUmVxdWVzdCJxCg1DaGVja1Jlc3BvbnNlEiUKB2RhbWFnZWQYASADKAsyFC50dXJuc3RvcmUudjEuRGFtYWdlEhUKDWNvbnZlcnNhdGlvbnMYAiABKA0SEAoIbWVzc2FnZXMYAyABKAQSEAoIc2Vzc2lvbnMYBCABKA0iVAoGRGFtYWdlEg4KBnRlbmFudBgBIAEoCRIXCg9jb252ZXJzYXRpb25faWQYAiABKAkSEgoKc2Vzc2lvbl9pZBgDIAEoCRINCgVjYXVzZRgEIAEoCTJXCgxBZG1pblNlcnZpY2USRwoFQ2hlY2sSGi50dXJuc3RvcmUudjEuQ2hlY2tSZXF1ZXN0GhsudHVybnN0b3JlLnYxLkNoZWNrUmVzcG9uc2UiA5ACATABYgZwcm90bzM");
+  fileDesc("CiB0dXJuc3RvcmUvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMdHVybnN0b3JlLnYxIh4KDENoZWNrUmVxdWVzdBIOCgZ0ZW5hbnQYASABKAkicQoNQ2hlY2tSZXNwb25zZRIlCgdkYW1hZ2VkGAEgAygLMhQudHVybnN0b3JlLnYxLkRhbWFnZRIVCg1jb252ZXJzYXRpb25zGAIgASgNEhAKCG1lc3NhZ2VzGAMgASgEEhAKCHNlc3Npb25zGAQgASgNIlQKBkRhbWFnZRIOCgZ0ZW5hbnQYASABKAkSFwoPY29udmVyc2F0aW9uX2lkGAIgASgJEhIKCnNlc3Npb25faWQYAyABKAkSDQoFY2F1c2UYBCABKAkiuQEKBkFwaUtleRIKCgJpZBgBIAEoCRIOCgZ0ZW5hbnQYAiABKAkSIwoEcm9sZRgDIAEoDjIVLnR1cm5zdG9yZS52MS5LZXlSb2xlEgwKBG5hbWUYBCABKAkSLwoLY3JlYXRlX3RpbWUYBSABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wEi8KC2V4cGlyZV90aW1lGAYgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcCJ9ChBDcmVhdGVLZXlSZXF1ZXN0Eg4KBnRlbmFudBgBIAEoCRIjCgRyb2xlGAIgASgOMhUudHVybnN0b3JlLnYxLktleVJvbGUSDAoEbmFtZRgDIAEoCRImCgN0dGwYBCABKAsyGS5nb29nbGUucHJvdG9idWYuRHVyYXRpb24iRQoRQ3JlYXRlS2V5UmVzcG9uc2USIQoDa2V5GAEgASgLMhQudHVybnN0b3JlLnYxLkFwaUtleRINCgV0b2tlbhgCIAEoCSJICg9MaXN0S2V5c1JlcXVlc3QSDgoGdGVuYW50GAEgASgJEhEKCXBhZ2Vfc2l6ZRgCIAEoDRISCgpwYWdlX3Rva2VuGAMgASgJImQKEExpc3RLZXlzUmVzcG9uc2USIgoEa2V5cxgBIAMoCzIULnR1cm5zdG9yZS52MS5BcGlLZXkSFwoPbmV4dF9wYWdlX3Rva2VuGAIgASgJEhMKC2RhbWFnZWRfaWRzGAMgAygJIiIKEFJldm9rZUtleVJlcXVlc3QSDgoGa2V5X2lkGAEgASgJIhMKEVJldm9rZUtleVJlc3BvbnNlIg8KDUJhY2t1cFJlcXVlc3QiPAoOQmFja3VwUmVzcG9uc2USDAoEZmlsZRgBIAEoCRIMCgRkYXRhGAIgASgMEg4KBnNoYTI1NhgDIAEoDCpeCgdLZXlSb2xlEhgKFEtFWV9ST0xFX1VOU1BFQ0lGSUVEEAASEQoNS0VZX1JPTEVfUkVBRBABEhIKDktFWV9ST0xFX1dSSVRFEAISEgoOS0VZX1JPTEVfQURNSU4QAzKPAwoMQWRtaW5TZXJ2aWNlEkcKBUNoZWNrEhoudHVybnN0b3JlLnYxLkNoZWNrUmVxdWVzdBobLnR1cm5zdG9yZS52MS5DaGVja1Jlc3BvbnNlIgOQAgEwARJMCglDcmVhdGVLZXkSHi50dXJuc3RvcmUudjEuQ3JlYXRlS2V5UmVxdWVzdBofLnR1cm5zdG9yZS52MS5DcmVhdGVLZXlSZXNwb25zZRJOCghMaXN0S2V5cxIdLnR1cm5zdG9yZS52MS5MaXN0S2V5c1JlcXVlc3QaHi50dXJuc3RvcmUudjEuTGlzdEtleXNSZXNwb25zZSIDkAIBEkwKCVJldm9rZUtleRIeLnR1cm5zdG9yZS52MS5SZXZva2VLZXlSZXF1ZXN0Gh8udHVybnN0b3JlLnYxLlJldm9rZUtleVJlc3BvbnNlEkoKBkJhY2t1cBIbLnR1cm5zdG9yZS52MS5CYWNrdXBSZXF1ZXN0GhwudHVybnN0b3JlLnYxLkJhY2t1cFJlc3BvbnNlIgOQAgEwAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * Asks for a check.
@@ -18,6 +20,12 @@ export const file_turnstore_v1_admin_service: GenFile = /*@__PURE__*/
  * @generated from message turnstore.v1.CheckRequest
  */
 export type CheckRequest = Message<"turnstore.v1.CheckRequest"> & {
+  /**
+   * Default: the caller's tenant or, for the operator, all of them.
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
 };
 
 /**
@@ -112,13 +120,339 @@ export const DamageSchema: GenMessage<Damage> = /*@__PURE__*/
   messageDesc(file_turnstore_v1_admin_service, 2);
 
 /**
- * Looking after a server and its store.
+ * An API key, without its secret.
+ *
+ * @generated from message turnstore.v1.ApiKey
+ */
+export type ApiKey = Message<"turnstore.v1.ApiKey"> & {
+  /**
+   * Made by the server. It is part of the token, and is no secret.
+   *
+   * @generated from field: string id = 1;
+   */
+  id: string;
+
+  /**
+   * Whose data it reaches.
+   *
+   * @generated from field: string tenant = 2;
+   */
+  tenant: string;
+
+  /**
+   * What it may do there.
+   *
+   * @generated from field: turnstore.v1.KeyRole role = 3;
+   */
+  role: KeyRole;
+
+  /**
+   * A label for people.
+   *
+   * @generated from field: string name = 4;
+   */
+  name: string;
+
+  /**
+   * When it was made.
+   *
+   * @generated from field: google.protobuf.Timestamp create_time = 5;
+   */
+  createTime?: Timestamp | undefined;
+
+  /**
+   * When it stops working. Unset: never.
+   *
+   * @generated from field: google.protobuf.Timestamp expire_time = 6;
+   */
+  expireTime?: Timestamp | undefined;
+};
+
+/**
+ * Describes the message turnstore.v1.ApiKey.
+ * Use `create(ApiKeySchema)` to create a new message.
+ */
+export const ApiKeySchema: GenMessage<ApiKey> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 3);
+
+/**
+ * A key to make.
+ *
+ * @generated from message turnstore.v1.CreateKeyRequest
+ */
+export type CreateKeyRequest = Message<"turnstore.v1.CreateKeyRequest"> & {
+  /**
+   * Any id. Default: the caller's tenant, which is `default` for the operator.
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
+
+  /**
+   * Required.
+   *
+   * @generated from field: turnstore.v1.KeyRole role = 2;
+   */
+  role: KeyRole;
+
+  /**
+   * A label for people, by the rules for ids. Default: none.
+   *
+   * @generated from field: string name = 3;
+   */
+  name: string;
+
+  /**
+   * How long it works: at most 100 years. Default: until it is revoked.
+   *
+   * @generated from field: google.protobuf.Duration ttl = 4;
+   */
+  ttl?: Duration | undefined;
+};
+
+/**
+ * Describes the message turnstore.v1.CreateKeyRequest.
+ * Use `create(CreateKeyRequestSchema)` to create a new message.
+ */
+export const CreateKeyRequestSchema: GenMessage<CreateKeyRequest> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 4);
+
+/**
+ * The key that was made.
+ *
+ * @generated from message turnstore.v1.CreateKeyResponse
+ */
+export type CreateKeyResponse = Message<"turnstore.v1.CreateKeyResponse"> & {
+  /**
+   * As ListKeys shows it.
+   *
+   * @generated from field: turnstore.v1.ApiKey key = 1;
+   */
+  key?: ApiKey | undefined;
+
+  /**
+   * Send it as `Authorization: Bearer TOKEN`. Only its hash is stored, so it
+   * cannot be shown again.
+   *
+   * @generated from field: string token = 2;
+   */
+  token: string;
+};
+
+/**
+ * Describes the message turnstore.v1.CreateKeyResponse.
+ * Use `create(CreateKeyResponseSchema)` to create a new message.
+ */
+export const CreateKeyResponseSchema: GenMessage<CreateKeyResponse> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 5);
+
+/**
+ * Which keys to list.
+ *
+ * @generated from message turnstore.v1.ListKeysRequest
+ */
+export type ListKeysRequest = Message<"turnstore.v1.ListKeysRequest"> & {
+  /**
+   * Default: the caller's tenant or, for the operator, all of them.
+   *
+   * @generated from field: string tenant = 1;
+   */
+  tenant: string;
+
+  /**
+   * The most to return. Default 100, at most 1,000.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The next_page_token of the page before, with the other fields unchanged.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message turnstore.v1.ListKeysRequest.
+ * Use `create(ListKeysRequestSchema)` to create a new message.
+ */
+export const ListKeysRequestSchema: GenMessage<ListKeysRequest> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 6);
+
+/**
+ * A page of keys.
+ *
+ * @generated from message turnstore.v1.ListKeysResponse
+ */
+export type ListKeysResponse = Message<"turnstore.v1.ListKeysResponse"> & {
+  /**
+   * Grouped by tenant. Expired keys are listed until they are revoked.
+   *
+   * @generated from field: repeated turnstore.v1.ApiKey keys = 1;
+   */
+  keys: ApiKey[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+
+  /**
+   * Those of this page that are damaged, and so left out above. They let nobody
+   * in, and the operator can revoke them.
+   *
+   * @generated from field: repeated string damaged_ids = 3;
+   */
+  damagedIds: string[];
+};
+
+/**
+ * Describes the message turnstore.v1.ListKeysResponse.
+ * Use `create(ListKeysResponseSchema)` to create a new message.
+ */
+export const ListKeysResponseSchema: GenMessage<ListKeysResponse> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 7);
+
+/**
+ * A key to revoke.
+ *
+ * @generated from message turnstore.v1.RevokeKeyRequest
+ */
+export type RevokeKeyRequest = Message<"turnstore.v1.RevokeKeyRequest"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string key_id = 1;
+   */
+  keyId: string;
+};
+
+/**
+ * Describes the message turnstore.v1.RevokeKeyRequest.
+ * Use `create(RevokeKeyRequestSchema)` to create a new message.
+ */
+export const RevokeKeyRequestSchema: GenMessage<RevokeKeyRequest> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 8);
+
+/**
+ * The key is gone.
+ *
+ * @generated from message turnstore.v1.RevokeKeyResponse
+ */
+export type RevokeKeyResponse = Message<"turnstore.v1.RevokeKeyResponse"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.RevokeKeyResponse.
+ * Use `create(RevokeKeyResponseSchema)` to create a new message.
+ */
+export const RevokeKeyResponseSchema: GenMessage<RevokeKeyResponse> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 9);
+
+/**
+ * Asks for a backup.
+ *
+ * @generated from message turnstore.v1.BackupRequest
+ */
+export type BackupRequest = Message<"turnstore.v1.BackupRequest"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.BackupRequest.
+ * Use `create(BackupRequestSchema)` to create a new message.
+ */
+export const BackupRequestSchema: GenMessage<BackupRequest> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 10);
+
+/**
+ * One piece of a backup. Files come one after another, each in order.
+ *
+ * @generated from message turnstore.v1.BackupResponse
+ */
+export type BackupResponse = Message<"turnstore.v1.BackupResponse"> & {
+  /**
+   * The file's name in the store's folder.
+   *
+   * @generated from field: string file = 1;
+   */
+  file: string;
+
+  /**
+   * Its next bytes.
+   *
+   * @generated from field: bytes data = 2;
+   */
+  data: Uint8Array;
+
+  /**
+   * In a file's last frame: the SHA-256 of all its bytes.
+   *
+   * @generated from field: bytes sha256 = 3;
+   */
+  sha256: Uint8Array;
+};
+
+/**
+ * Describes the message turnstore.v1.BackupResponse.
+ * Use `create(BackupResponseSchema)` to create a new message.
+ */
+export const BackupResponseSchema: GenMessage<BackupResponse> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_admin_service, 11);
+
+/**
+ * What a key may do in its tenant. Each role includes those before it.
+ *
+ * @generated from enum turnstore.v1.KeyRole
+ */
+export enum KeyRole {
+  /**
+   * Refused: a key needs a role.
+   *
+   * @generated from enum value: KEY_ROLE_UNSPECIFIED = 0;
+   */
+  UNSPECIFIED = 0,
+
+  /**
+   * Get, list, subscribe and export.
+   *
+   * @generated from enum value: KEY_ROLE_READ = 1;
+   */
+  READ = 1,
+
+  /**
+   * Also write, delete, and purge one user.
+   *
+   * @generated from enum value: KEY_ROLE_WRITE = 2;
+   */
+  WRITE = 2,
+
+  /**
+   * Also sweep, check, purge the tenant, and manage its keys.
+   *
+   * @generated from enum value: KEY_ROLE_ADMIN = 3;
+   */
+  ADMIN = 3,
+}
+
+/**
+ * Describes the enum turnstore.v1.KeyRole.
+ */
+export const KeyRoleSchema: GenEnum<KeyRole> = /*@__PURE__*/
+  enumDesc(file_turnstore_v1_admin_service, 0);
+
+/**
+ * Looking after a server and its store. An admin key reaches its own tenant,
+ * and naming another is PERMISSION_DENIED. The operator reaches every tenant.
  *
  * @generated from service turnstore.v1.AdminService
  */
 export const AdminService: GenService<{
   /**
-   * Reads every record of the caller's tenant and names what is damaged.
+   * Reads every record of a tenant and names what is damaged.
    *
    * @generated from rpc turnstore.v1.AdminService.Check
    */
@@ -126,6 +460,49 @@ export const AdminService: GenService<{
     methodKind: "server_streaming";
     input: typeof CheckRequestSchema;
     output: typeof CheckResponseSchema;
+  },
+  /**
+   * Makes an API key, which works at once on every replica. With auth off:
+   * UNSUPPORTED.
+   *
+   * @generated from rpc turnstore.v1.AdminService.CreateKey
+   */
+  createKey: {
+    methodKind: "unary";
+    input: typeof CreateKeyRequestSchema;
+    output: typeof CreateKeyResponseSchema;
+  },
+  /**
+   * Lists API keys, without their secrets.
+   *
+   * @generated from rpc turnstore.v1.AdminService.ListKeys
+   */
+  listKeys: {
+    methodKind: "unary";
+    input: typeof ListKeysRequestSchema;
+    output: typeof ListKeysResponseSchema;
+  },
+  /**
+   * Deletes an API key and ends its streams: at once on this replica, within
+   * two seconds on the others. Unknown or another tenant's: KEY_NOT_FOUND.
+   *
+   * @generated from rpc turnstore.v1.AdminService.RevokeKey
+   */
+  revokeKey: {
+    methodKind: "unary";
+    input: typeof RevokeKeyRequestSchema;
+    output: typeof RevokeKeyResponseSchema;
+  },
+  /**
+   * Streams a consistent, compacted copy of a folder store, with all tenants
+   * and keys. For the operator only. Any other store: UNSUPPORTED.
+   *
+   * @generated from rpc turnstore.v1.AdminService.Backup
+   */
+  backup: {
+    methodKind: "server_streaming";
+    input: typeof BackupRequestSchema;
+    output: typeof BackupResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_turnstore_v1_admin_service, 0);

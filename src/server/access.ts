@@ -1,0 +1,78 @@
+import type { DescService } from "@bufbuild/protobuf";
+import type { AdminService, ConversationService, StateService } from "../common/api.js";
+import type { Caller } from "../engine/types.js";
+import { denied } from "./errors.js";
+
+const ranks = { public: 0, read: 1, write: 2, admin: 3, operator: 4 } as const;
+
+/** Each role includes those before it. Only the operator reaches beyond one tenant. */
+export type Role = keyof typeof ranks;
+
+export const DEFAULT_TENANT = "default";
+
+export interface Credential extends Caller {
+  readonly role: Role;
+  /** For the log: a key's id, or the kind of credential. */
+  readonly label: string;
+  /** Rejects as UNAUTHENTICATED once the credential has expired or been revoked. */
+  readonly recheck?: () => Promise<unknown>;
+}
+
+/** Whoever calls health or reflection, and any caller before its credential is checked. */
+export const anyone: Credential = { tenant: "", role: "public", label: "none" };
+
+/** Holds the operator token or, with auth off, is every caller. */
+export const operator: Credential = { tenant: DEFAULT_TENANT, role: "operator", label: "operator" };
+
+export type AccessTable<Service extends DescService> = Record<keyof Service["method"], Role>;
+
+/** The least role for each RPC. An RPC that is missing here does not compile, and stops the start. */
+export const access: {
+  conversations: AccessTable<typeof ConversationService>;
+  state: AccessTable<typeof StateService>;
+  admin: AccessTable<typeof AdminService>;
+} = {
+  conversations: {
+    getConversation: "read",
+    listConversations: "read",
+    getChain: "read",
+    getMessage: "read",
+    listMessages: "read",
+    listExchanges: "read",
+    getContext: "read",
+    subscribe: "read",
+    watchConversations: "read",
+    exportConversation: "read",
+    createConversation: "write",
+    updateConversation: "write",
+    deleteConversation: "write",
+    append: "write",
+    appendDelta: "write",
+    streamAppend: "write",
+    startRun: "write",
+    renewRun: "write",
+    endRun: "write",
+    cancelRun: "write",
+    setHead: "write",
+    replaceMessages: "write",
+    branch: "write",
+    importConversation: "write",
+    // With `all`, its handler asks for admin.
+    purge: "write",
+    sweep: "admin",
+  },
+  state: {
+    getState: "read",
+    getSession: "read",
+    listSessions: "read",
+    updateState: "write",
+    putSession: "write",
+    deleteSession: "write",
+  },
+  admin: { check: "admin", createKey: "admin", listKeys: "admin", revokeKey: "admin", backup: "operator" },
+};
+
+export function requireRole(credential: Credential, needed: Role, action: string): void {
+  if (ranks[credential.role] >= ranks[needed]) return;
+  throw denied(`${action} needs the ${needed} role, and this credential has ${credential.role}`);
+}

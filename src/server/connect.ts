@@ -1,0 +1,156 @@
+import type { IncomingMessage, ServerResponse } from "node:http";
+import type { Http2ServerRequest, Http2ServerResponse } from "node:http2";
+import { create, type DescMessage, type Message } from "@bufbuild/protobuf";
+import { BinaryReader } from "@bufbuild/protobuf/wire";
+import {
+  Code,
+  ConnectError,
+  createConnectRouter,
+  createContextKey,
+  createContextValues,
+} from "@connectrpc/connect";
+import { createAsyncIterable, type UniversalHandler } from "@connectrpc/connect/protocol";
+import { parseTimeout as parseConnectTimeout } from "@connectrpc/connect/protocol-connect";
+import { parseTimeout as parseGrpcTimeout } from "@connectrpc/connect/protocol-grpc";
+import { universalResponseToNodeResponse } from "@connectrpc/connect-node";
+import { Encoded } from "../engine/encoded.js";
+import type { Incoming, ServerCall } from "./call.js";
+import type { Core } from "./core.js";
+import { decodeRequest, decompress } from "./decode.js";
+import type { AnyReply, Endpoint } from "./endpoint.js";
+import { dismiss } from "./listener.js";
+import type { Outbox, Reader } from "./outbox.js";
+import { type Framing, RequestBody } from "./request-body.js";
+import { type RoutedCall, route } from "./routes.js";
+
+export type HttpRequest = IncomingMessage | Http2ServerRequest;
+export type HttpResponse = ServerResponse | Http2ServerResponse;
+
+/** Serves one RPC's requests. `screen` throws if the caller's host or origin is not welcome. */
+export type RpcHandler = (request: HttpRequest, response: HttpResponse, screen: () => void) => Promise<void>;
+
+const LONGEST_TIMER_MS = 2 ** 31 - 1;
+
+const routedCall = createContextKey<RoutedCall | undefined>(undefined);
+
+/** Connect, gRPC and gRPC-Web for each endpoint, by path. Connect picks the protocol and writes the response. */
+export function connectHandlers(core: Core, endpoints: readonly Endpoint[]): Map<string, RpcHandler> {
+  return new Map(
+    endpoints.map((endpoint) => {
+      const router = createConnectRouter({ acceptCompression: [] });
+      route(router, endpoint, (_input, context) => context.values.get(routedCall) as RoutedCall);
+      return [endpoint.path, serveWith(core, endpoint, router.handlers[0] as UniversalHandler)];
+    }),
+  );
+}
+
+function serveWith({ gateway, outbox }: Core, endpoint: Endpoint, handler: UniversalHandler): RpcHandler {
+  return async (request, response, screen) => {
+    const { headers } = request;
+    const query =
+      request.method === "GET" && handler.allowedMethods.includes("GET") ? queryOf(request) : undefined;
+    const contentType = query ? `application/${query.get("encoding")}` : (headers["content-type"] ?? "");
+    const framing = { json: /json/i.test(contentType), enveloped: /grpc|connect/i.test(contentType) };
+    const body = new RequestBody(request, framing);
+    const call = gateway.open(endpoint, {
+      authorization: headers.authorization,
+      screen: endpoint.role === "public" ? undefined : screen,
+      read: query ? readQuery(query, framing) : (self) => body.read(self),
+    });
+    const reader: Reader = "stream" in request ? request.stream : request.socket;
+    const deadline = endpoint.streamsIn || endpoint.streamsOut ? startDeadline(request, call) : undefined;
+    const leave = () => {
+      clearTimeout(deadline);
+      call.abandon();
+      outbox.remove(reader);
+    };
+    response.once("close", leave);
+    // A reset HTTP/2 stream goes on to end as a whole request would.
+    request.once("aborted", leave);
+
+    const present = (reply: AnyReply) =>
+      reply instanceof Encoded ? (framing.json ? reply.message : undecoded(reply)) : reply;
+    const answer = await handler({
+      httpVersion: request.httpVersion,
+      method: query ? "POST" : (request.method ?? ""),
+      url: `http://localhost${endpoint.path}`,
+      header: new Headers({ "content-type": contentType }),
+      body: createAsyncIterable([placeholder(framing)]),
+      signal: new AbortController().signal,
+      contextValues: createContextValues().set(routedCall, { call, present }),
+    });
+    if (query) answer.header?.set("cache-control", "no-store");
+    // Connect reads a failed write as a lost caller, and so do we.
+    await universalResponseToNodeResponse(
+      {
+        ...answer,
+        body: metered(answer.body, outbox, reader, () => {
+          body.discard();
+          if ("stream" in request && !request.readableEnded)
+            request.stream.once("finish", () => dismiss(request.stream));
+        }),
+      },
+      response,
+    ).catch(leave);
+  };
+}
+
+async function* metered(
+  chunks: AsyncIterable<Uint8Array> | undefined,
+  outbox: Outbox,
+  reader: Reader,
+  onEnd: () => void,
+): AsyncGenerator<Uint8Array, void> {
+  for await (const chunk of chunks ?? []) {
+    if (reader.destroyed) return;
+    outbox.add(reader, chunk.length);
+    yield chunk;
+    outbox.remove(reader);
+  }
+  onEnd();
+}
+
+const queryOf = ({ url = "" }: HttpRequest) =>
+  url.includes("?") ? new URLSearchParams(url.slice(url.indexOf("?"))) : undefined;
+
+/** Connect's GET carries the one request in the query. */
+function readQuery(query: URLSearchParams, { json }: Framing): Incoming["read"] {
+  let unread = true;
+  return async (call) => {
+    if (!unread) return undefined;
+    unread = false;
+    const bytes = Buffer.from(query.get("message") ?? "", query.get("base64") === "1" ? "base64url" : "utf8");
+    const encoding = query.get("compression") ?? "identity";
+    const plain = encoding === "identity" ? bytes : decompress(call, bytes, encoding);
+    return decodeRequest(call.endpoint.method.input, plain, json);
+  };
+}
+
+/** The empty request that Connect is given in place of the real one. */
+function placeholder({ json, enveloped }: Framing): Uint8Array {
+  const message = json ? [...Buffer.from("{}")] : [];
+  return Uint8Array.from(enveloped ? [0, 0, 0, 0, message.length, ...message] : message);
+}
+
+/** A message that serialises to the given bytes: its one unknown field is their first tag and all the rest. */
+function undecoded({ schema, bytes }: Encoded<DescMessage>): Message {
+  const message = create(schema);
+  if (bytes.length > 0) {
+    const reader = new BinaryReader(bytes);
+    const [no, wireType] = reader.tag();
+    message.$unknown = [{ no, wireType, data: bytes.subarray(reader.pos) }];
+  }
+  return message;
+}
+
+/** Only a stream is cut at its deadline. A unary write goes on to its end, whoever is still waiting. */
+function startDeadline({ headers }: HttpRequest, call: ServerCall): NodeJS.Timeout | undefined {
+  const { "grpc-timeout": grpc, "connect-timeout-ms": connect } = headers;
+  const [parse, header] = grpc ? [parseGrpcTimeout, grpc] : [parseConnectTimeout, connect];
+  const { timeoutMs } = parse(header === undefined ? null : String(header), LONGEST_TIMER_MS);
+  if (timeoutMs === undefined || timeoutMs > LONGEST_TIMER_MS) return undefined;
+  return setTimeout(
+    () => call.stop(new ConnectError("the deadline passed", Code.DeadlineExceeded)),
+    timeoutMs,
+  );
+}

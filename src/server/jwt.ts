@@ -1,0 +1,78 @@
+import { readFile } from "node:fs/promises";
+import { createLocalJWKSet, createRemoteJWKSet, errors, type JWTVerifyGetKey, jwtVerify } from "jose";
+import { ErrorReason } from "../common/api.js";
+import { checkId } from "../domain/checks.js";
+import { TurnstoreError } from "../domain/errors.js";
+import { DEFAULT_TENANT } from "./access.js";
+import type { Identity } from "./auth.js";
+import { messageOf, unauthenticated } from "./errors.js";
+import { isLoopback } from "./hosts.js";
+import type { Settings } from "./settings.js";
+
+/** For an issuer whose clock is ahead. Expiry gets no such grace. */
+const NOT_BEFORE_TOLERANCE_SECONDS = 30;
+
+/** Checks users' tokens. `sub` is the user; a scope of `turnstore:read` alone makes the token read-only. */
+export async function jwtVerifier(settings: Settings): Promise<(token: string) => Promise<Identity>> {
+  const { jwtJwks, jwtSecret, jwtIssuer: issuer, jwtAudience: audience, jwtTenantClaim } = settings;
+  const secret = Buffer.from(jwtSecret ?? "");
+  const keys: JWTVerifyGetKey = jwtJwks ? await keySet(jwtJwks) : async () => secret;
+  const options = {
+    issuer,
+    audience,
+    requiredClaims: ["exp"],
+    clockTolerance: NOT_BEFORE_TOLERANCE_SECONDS,
+    // A key set itself refuses these, so a public key can never pass for a secret.
+    algorithms: jwtJwks ? undefined : ["HS256", "HS384", "HS512"],
+  };
+  return async (token) => {
+    const { payload } = await jwtVerify(token, keys, options).catch((error: unknown) => {
+      if (error instanceof TurnstoreError) throw error;
+      if (error instanceof errors.JWTExpired) throw unauthenticated("the token has expired; get a new one");
+      throw unauthenticated(`the token is no valid JWT or API key: ${messageOf(error)}`);
+    });
+    const scopes = [payload.scope, payload.scp].flat().flatMap((scope) => String(scope).split(" "));
+    return {
+      tenant: jwtTenantClaim ? idClaim(payload, jwtTenantClaim) : DEFAULT_TENANT,
+      userId: idClaim(payload, "sub"),
+      role: scopes.includes("turnstore:read") && !scopes.includes("turnstore:write") ? "read" : "write",
+      label: "jwt",
+      expiresAt: (payload.exp ?? 0) * 1000,
+    };
+  };
+}
+
+function idClaim(payload: Record<string, unknown>, claim: string): string {
+  const value = payload[claim];
+  const field = `the token's "${claim}" claim`;
+  if (typeof value !== "string") throw unauthenticated(`${field} must be a string`);
+  try {
+    checkId(field, value);
+  } catch (error) {
+    throw unauthenticated(messageOf(error));
+  }
+  return value;
+}
+
+async function keySet(source: string): Promise<JWTVerifyGetKey> {
+  if (!/^https?:\/\//i.test(source)) {
+    try {
+      return createLocalJWKSet(JSON.parse(await readFile(source, "utf8")));
+    } catch (error) {
+      const cause = error instanceof SyntaxError ? "it is not JSON" : messageOf(error);
+      throw new Error(`Cannot read --jwt-jwks ${source}: ${cause}`);
+    }
+  }
+  const url = URL.canParse(source) ? new URL(source) : undefined;
+  if (!url || (url.protocol === "http:" && !isLoopback(url.hostname))) {
+    throw new Error("--jwt-jwks must be a file or an https URL, or http on loopback");
+  }
+  const remote = createRemoteJWKSet(url);
+  const tokenFaults = [errors.JWKSNoMatchingKey, errors.JWKSMultipleMatchingKeys, errors.JOSENotSupported];
+  return (header, token) =>
+    remote(header, token).catch((cause: unknown) => {
+      if (tokenFaults.some((fault) => cause instanceof fault)) throw cause;
+      const message = "the issuer's keys cannot be fetched, so the token cannot be checked; retry";
+      throw new TurnstoreError(ErrorReason.STORAGE_UNAVAILABLE, message, {}, { cause });
+    });
+}

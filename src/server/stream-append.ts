@@ -1,0 +1,143 @@
+import { create, toBinary } from "@bufbuild/protobuf";
+import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
+import {
+  ErrorReason,
+  type StreamAnswer,
+  StreamAnswerSchema,
+  type StreamAppendRequest,
+  StreamAppendResponseSchema,
+  type StreamWrite,
+} from "../common/api.js";
+import { limits } from "../common/limits.js";
+import { TurnstoreError } from "../domain/errors.js";
+import { Encoded } from "../engine/encoded.js";
+import type { WriteStream } from "../engine/types.js";
+import type { ServerCall } from "./call.js";
+import { toWireError } from "./errors.js";
+import type { Gateway } from "./gateway.js";
+
+/** With this many bytes unanswered, a stream is read no further. */
+const PENDING_BYTES = 8 * 1024 * 1024;
+/** How many conversations' refusals a stream remembers before it is ended instead. */
+const REMEMBERED_REFUSALS = 10_000;
+/** An answer's tag and length. */
+const FRAMING_BYTES = 6;
+
+interface Pending {
+  answer?: Uint8Array;
+  /** The size of the request frame, on the last write that came in it. */
+  readonly frameBytes: number;
+}
+
+/** One StreamAppend call: submits writes without waiting, and answers them in order. */
+export class WritePipeline {
+  readonly #pending: Pending[] = [];
+  /** Conversations whose last write was refused before the engine, which so cannot apply `follows`. */
+  readonly #refused = new Set<string>();
+  #pendingBytes = 0;
+  #inputEnd: { error?: unknown } | undefined;
+  #wakeReader: (() => void) | undefined;
+  #wakeWriter: (() => void) | undefined;
+
+  constructor(
+    private readonly submit: WriteStream,
+    private readonly call: ServerCall,
+    private readonly gateway: Gateway,
+    private readonly maxPending: number,
+  ) {}
+
+  async *run(
+    frames: AsyncIterable<StreamAppendRequest>,
+  ): AsyncGenerator<Encoded<typeof StreamAppendResponseSchema>, void> {
+    const endInput = (end: { error?: unknown }) => {
+      this.#inputEnd = end;
+      this.#wakeWriter?.();
+    };
+    this.call.signal.addEventListener("abort", () => this.#wakeReader?.());
+    this.#readAll(frames).then(
+      () => endInput({}),
+      (error: unknown) => endInput({ error }),
+    );
+    while (!this.#inputEnd || this.#pending.length > 0) {
+      if (this.#pending[0]?.answer) {
+        // The other answers of the same commit settle within this turn of the event loop.
+        if (!this.#pending.at(-1)?.answer) await new Promise(setImmediate);
+        yield this.#takeAnswers();
+      } else {
+        await new Promise<void>((resolve) => {
+          this.#wakeWriter = resolve;
+        });
+      }
+    }
+    if ("error" in this.#inputEnd) throw this.#inputEnd.error;
+  }
+
+  async #readAll(frames: AsyncIterable<StreamAppendRequest>): Promise<void> {
+    for await (const { requests } of frames) {
+      for (const [index, write] of requests.entries()) {
+        while (this.#pending.length >= this.maxPending) await this.#progress();
+        this.#start(write, index === requests.length - 1 ? this.call.keepFrame() : 0);
+      }
+      while (this.#pendingBytes >= PENDING_BYTES) await this.#progress();
+    }
+  }
+
+  async #progress(): Promise<void> {
+    this.call.throwIfStopped();
+    await new Promise<void>((resolve) => {
+      this.#wakeReader = resolve;
+    });
+    this.call.throwIfStopped();
+  }
+
+  #start(write: StreamWrite, frameBytes: number): void {
+    const refusal = this.#refusal(write);
+    const pending: Pending = { frameBytes };
+    this.#pending.push(pending);
+    this.#pendingBytes += frameBytes;
+    const settle = (answer: StreamAnswer) => {
+      pending.answer = toBinary(StreamAnswerSchema, answer);
+      if (pending === this.#pending[0]) this.#wakeWriter?.();
+    };
+    (refusal ? Promise.reject(refusal) : this.submit(write)).then(settle).catch((error: unknown) => {
+      this.gateway.report(error, this.call.endpoint);
+      settle(create(StreamAnswerSchema, { result: { case: "error", value: toWireError(error) } }));
+    });
+  }
+
+  #refusal({ request, follows }: StreamWrite): TurnstoreError | undefined {
+    const { rateLimit } = this.gateway;
+    if (rateLimit.perSecond === 0) return undefined;
+    const id = request.value?.conversationId ?? "";
+    if (follows && this.#refused.has(id)) {
+      return new TurnstoreError(
+        ErrorReason.PREVIOUS_REFUSED,
+        "follows: this conversation's previous write on the stream was refused; send them again",
+      );
+    }
+    const refusal = rateLimit.take(this.call.caller.tenant);
+    if (!refusal) this.#refused.delete(id);
+    else if (this.#refused.size >= REMEMBERED_REFUSALS) throw refusal;
+    else if (id.length <= limits.idBytes) this.#refused.add(id);
+    return refusal;
+  }
+
+  /** The answers that are ready, from the oldest, as far as they fit a frame. */
+  #takeAnswers(): Encoded<typeof StreamAppendResponseSchema> {
+    const frame = new BinaryWriter();
+    let taken = 0;
+    let size = 0;
+    for (const { answer, frameBytes } of this.#pending) {
+      size += FRAMING_BYTES + (answer?.length ?? 0);
+      if (!answer || (taken > 0 && size >= limits.pageBytes)) break;
+      frame.tag(StreamAppendResponseSchema.field.answers.number, WireType.LengthDelimited).bytes(answer);
+      this.#pendingBytes -= frameBytes;
+      this.call.release(frameBytes);
+      taken++;
+    }
+    this.#pending.splice(0, taken);
+    this.gateway.metrics.streamedWrites += taken;
+    this.#wakeReader?.();
+    return new Encoded(StreamAppendResponseSchema, frame.finish());
+  }
+}
