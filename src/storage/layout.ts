@@ -113,9 +113,20 @@ export function indexEntry(index: Index, address: Address, scope: Scope, time: n
   return `${scopePrefix(index, address.tenant, scope)}${instant(time)}/${segment(address.id)}${tail}`;
 }
 
-export function parseEntry(entry: string): { tenant: string; time: number; id: string; tail: string[] } {
-  const [, tenant = "", , time = "", id = "", ...tail] = entry.split("/");
-  return { tenant: idOfSegment(tenant), time: numberOf(time), id: idOfSegment(id), tail };
+export interface Entry {
+  readonly index: string;
+  readonly tenant: string;
+  /** Set in a user's scope. */
+  readonly userId: string | undefined;
+  readonly time: number;
+  readonly id: string;
+  readonly tail: string[];
+}
+
+export function parseEntry(entry: string): Entry {
+  const [index = "", tenant = "", scope = "", time = "", id = "", ...tail] = entry.split("/");
+  const userId = scope.startsWith("u") ? idOfSegment(scope.slice(1)) : undefined;
+  return { index, tenant: idOfSegment(tenant), userId, time: numberOf(time), id: idOfSegment(id), tail };
 }
 
 /** The sweeper's work list, over all tenants, by the time at which each item is due. */

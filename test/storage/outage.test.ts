@@ -1,5 +1,5 @@
 import { describe, expect, onTestFinished, test } from "vitest";
-import { canStartServers, startPrivateServer, storeKind } from "../support/stores.js";
+import { canStartServers, clusterNodes, redis, startPrivateServer, storeKind } from "../support/stores.js";
 import { bytes, create, creation, eventually, everything, hintsBetween, open, relayTo } from "./helpers.js";
 
 const KEYS = Array.from("0123456789abcdef", (shard) => `${shard}:head`);
@@ -18,12 +18,23 @@ async function expectEveryCallToFail({ keyv, backend }) {
   expect(outcomes.map(({ reason }) => reason instanceof Error)).toEqual(calls.map(() => true));
 }
 
+async function expectToOutliveOneNode(server, first, second) {
+  const survivors = (await clusterNodes(server.url)).filter((node) => node !== server.url);
+  await server.stop(1);
+  await expect(first.backend.ping()).rejects.toThrow();
+  expect(await first.keyv.get("f:head")).toEqual(bytes("f:head"));
+  await Promise.all([first.keyv.disconnect(), second.keyv.disconnect()]);
+  for (const node of survivors) {
+    await eventually(async () => expect(await redis(node, "INFO")).toContain("connected_clients:1\r"));
+  }
+}
+
 describe.skipIf(!canStartServers())("a crash", () => {
   test.each(["postgres", "redis-cluster"] as const)(
     "of %s fails calls, loses nothing, and passes",
     async (name) => {
       const server = await startPrivateServer(name);
-      onTestFinished(server.destroy);
+      onTestFinished(() => server.destroy());
       const [first, second] = await Promise.all([open(server.url), open(server.url)]);
       const hint = hintsBetween(first, second);
       await hint("0:before");
@@ -39,6 +50,7 @@ describe.skipIf(!canStartServers())("a crash", () => {
       // No commit was queued, to be sent once the server was back.
       expect(await second.backend.scan(everything)).toEqual([...KEYS, "f:later"]);
       await hint("0:after");
+      if (name === "redis-cluster") await expectToOutliveOneNode(server, first, second);
     },
   );
 });

@@ -118,8 +118,8 @@ export function storeKind(name: string): StoreKind {
 
 /** A server that one test owns and may break. It flushes every write, and keeps its port and data. */
 export interface PrivateServer extends TestStore {
-  /** Ends it as a crash would. */
-  stop(): Promise<void>;
+  /** Ends it as a crash would, or only one node of a cluster. Node 1 is the one in the URL. */
+  stop(node?: 1 | 2 | 3): Promise<void>;
   /** Resolves when it serves again. */
   start(): Promise<void>;
   restart(): Promise<void>;
@@ -132,9 +132,9 @@ export async function startPrivateServer(
 ): Promise<PrivateServer> {
   const folder = await createFolder();
   const env = { ...process.env, SERVICES_DIR: folder.url };
-  const run = async (action: string) =>
-    (await promisify(execFile)(`${projectRoot}.ci/services`, [action, name], { env })).stdout;
-  const stop = async () => void (await run("stop"));
+  const run = async (action: string, target: string = name) =>
+    (await promisify(execFile)(`${projectRoot}.ci/services`, [action, target], { env })).stdout;
+  const stop = async (node?: number) => void (await run("stop", node ? `${name}-${node}` : name));
   const start = async () => void (await run("start"));
   const destroy = () => stop().then(folder.destroy);
   try {

@@ -12,6 +12,8 @@ export class Database {
   readonly #config: pg.ClientConfig;
   readonly #pool: pg.Pool;
   readonly #timeoutMs: number;
+  /** Connections made since one last failed. Older ones may be dead too, and would each cost a timeout. */
+  #trusted = new WeakSet<pg.PoolClient>();
 
   constructor(url: URL, timeoutMs: number) {
     this.#timeoutMs = timeoutMs;
@@ -22,11 +24,15 @@ export class Database {
       keepAlive: true,
     };
     this.#pool = new pg.Pool({ ...this.#config, max: POOL_SIZE, idleTimeoutMillis: 60_000 });
-    this.#pool.on("error", ignore).on("connect", (client) => client.on("error", ignore));
+    this.#pool.on("error", ignore).on("connect", (client) => this.#trusted.add(client.on("error", ignore)));
   }
 
   async use<Result>(work: (client: pg.PoolClient) => Promise<Result>): Promise<Result> {
     const client = await this.#pool.connect();
+    if (!this.#trusted.has(client)) {
+      client.release(true);
+      return this.use(work);
+    }
     try {
       const result = await withDeadline(work(client), this.#timeoutMs);
       client.release();
@@ -34,6 +40,7 @@ export class Database {
     } catch (error) {
       // It may be mid-query, mid-transaction, or attached to a server that is no longer the primary.
       client.release(true);
+      if (!(error instanceof pg.DatabaseError)) this.#trusted = new WeakSet();
       throw error;
     }
   }

@@ -23,6 +23,10 @@ interface Address {
 
 const ignore = (): void => {};
 
+function destroy(client: { readonly isOpen: boolean; destroy(): void } | undefined): void {
+  if (client?.isOpen) client.destroy();
+}
+
 /**
  * A Redis, or a cluster of them. The client's own reconnection is off: it queues commands, and on a cluster
  * it redials a dead primary for ever. A failed link is dropped, and the next call makes one with a fresh map.
@@ -32,7 +36,7 @@ export class RedisServer {
   readonly #url: URL;
   readonly #timeoutMs: number;
   readonly #retired = new Set<Promise<Link>>();
-  /** The URL's node, and the others last seen in its cluster. */
+  /** The URL's node, and the primaries last seen in its cluster. */
   #nodes: Address[];
   #link: Promise<Link> | undefined;
   #subscriptions = 0;
@@ -69,7 +73,7 @@ export class RedisServer {
   async subscribe(channel: string, hear: (message: string) => void): Promise<Subscription> {
     // A cluster passes each message to every node, so any that is up will do.
     const client = this.#client(this.#nodes[this.#subscriptions++ % this.#nodes.length]);
-    const close = () => void (client.isOpen && client.destroy());
+    const close = () => destroy(client);
     try {
       await withDeadline(
         client.connect().then(() => client.subscribe(channel, hear)),
@@ -115,7 +119,7 @@ export class RedisServer {
     const client = this.#client(this.#nodes[0]).on("error", lost);
     return this.#whenConnected(client.connect(), {
       send: (_key, command) => client.sendCommand(command, AS_BYTES),
-      close: () => void (client.isOpen && client.destroy()),
+      close: () => destroy(client),
     });
   }
 
@@ -129,9 +133,12 @@ export class RedisServer {
     cluster.on("error", ignore).on("node-error", lost);
     const link = await this.#whenConnected(cluster.connect(), {
       send: (key, command) => cluster.sendCommand(key, false, command, AS_BYTES),
-      close: () => cluster.destroy(),
+      // The cluster's own `destroy` throws at the first node that is already closed, and leaves the rest open.
+      close() {
+        for (const { client } of cluster.nodeByAddress.values()) destroy(client);
+      },
     });
-    const others = [...cluster.masters, ...cluster.replicas].map(({ host, port }) => ({ host, port }));
+    const others = cluster.masters.map(({ host, port }) => ({ host, port }));
     this.#nodes = [...this.#nodes.slice(0, 1), ...others];
     return link;
   }
@@ -161,6 +168,6 @@ export class RedisServer {
   }
 
   async #hangUp(link: Promise<Link>): Promise<void> {
-    if (this.#retired.delete(link)) await link.then((ready) => ready.close()).catch(ignore);
+    if (this.#retired.delete(link)) await link.then((ready) => ready.close(), ignore);
   }
 }
