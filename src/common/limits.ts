@@ -7,6 +7,7 @@ export const limits = {
   requestBytes: 32 * MiB,
   messageBytes: 32 * MiB,
   messagesPerRequest: 10_000,
+  partsPerMessage: 10_000,
   changesPerRequest: 10_000,
   jsonDepth: 128,
   metadataBytes: 64 * KiB,

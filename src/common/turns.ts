@@ -1,4 +1,4 @@
-import { type Message, Role } from "../common/api.js";
+import { type Message, Role } from "./api.js";
 
 export function holdsToolResults(message: Message): boolean {
   return message.parts.some((part) => part.kind.case === "toolResult");

@@ -1,0 +1,154 @@
+import { equals } from "@bufbuild/protobuf";
+import {
+  FormatSchema,
+  type Message,
+  MessageSchema,
+  MessageStatus,
+  MessageStatusSchema,
+  type Part,
+  Role,
+  RoleSchema,
+  type ToolCall,
+  type ToolResult,
+} from "../common/api.js";
+import { limits } from "../common/limits.js";
+import {
+  checkCount,
+  checkEnum,
+  checkJson,
+  checkMetadata,
+  checkOptionalId,
+  checkProviderFields,
+  checkSize,
+} from "./checks.js";
+import { invalid } from "./errors.js";
+import { checkTimestamp } from "./time.js";
+import { checkUsage } from "./usage.js";
+
+const SERVER_ID = /^m[0-9a-f]{10}-([0-9a-z]{1,7})$/;
+
+/** An id that the server makes names its slot, so finding it needs no index. */
+export const serverMessageId = (randomHex: string, slot: number): string =>
+  `m${randomHex}-${slot.toString(36)}`;
+
+export function slotNamedBy(id: string): number | undefined {
+  const slot = SERVER_ID.exec(id)?.[1];
+  return slot === undefined ? undefined : Number.parseInt(slot, 36);
+}
+
+function checkToolCall(field: string, call: ToolCall): void {
+  if (!call.id && !call.idGenerated) {
+    throw invalid(`${field}.id`, "is empty; give the call's id, or set id_generated to have one made");
+  }
+  if (!call.name) throw invalid(`${field}.name`, "is empty; give the tool's name");
+}
+
+function checkToolResult(field: string, result: ToolResult): void {
+  if (!result.callId && !(result.idGenerated && result.name)) {
+    throw invalid(`${field}.call_id`, "is empty; give the id of the call that this answers");
+  }
+  checkCount(`${field}.parts`, result.parts.length, limits.partsPerMessage);
+  for (const [index, part] of result.parts.entries()) {
+    const path = `${field}.parts[${index}]`;
+    if (["toolCall", "partialToolCall", "toolResult", "reasoning"].includes(part.kind.case ?? "")) {
+      throw invalid(path, "cannot be inside a tool result; use text, json, media or opaque");
+    }
+    checkPart(path, part, Role.TOOL);
+  }
+}
+
+export function checkPart(field: string, part: Part, role: Role): void {
+  const { kind } = part;
+  if (part.signatureFormat) checkEnum(`${field}.signature_format`, FormatSchema, part.signatureFormat);
+  checkProviderFields(`${field}.provider_fields`, part.providerFields);
+  switch (kind.case) {
+    case undefined:
+      throw invalid(
+        field,
+        "is empty; set one of text, reasoning, tool_call, tool_result, media, json or opaque",
+      );
+    case "toolCall":
+    case "partialToolCall":
+      if (role !== Role.ASSISTANT) throw invalid(field, "is a tool call; put it in an assistant message");
+      if (kind.case === "toolCall") checkToolCall(`${field}.tool_call`, kind.value);
+      return;
+    case "toolResult":
+      if (role !== Role.TOOL && role !== Role.USER) {
+        throw invalid(field, "is a tool result; put it in a tool or a user message");
+      }
+      checkToolResult(`${field}.tool_result`, kind.value);
+      return;
+    case "media":
+      if (!kind.value.source.case) throw invalid(`${field}.media`, "has no source; set data, url or file_id");
+      return;
+    case "json":
+      checkJson(`${field}.json`, kind.value);
+      return;
+    case "opaque":
+      checkEnum(`${field}.opaque.format`, FormatSchema, kind.value.format);
+      checkJson(`${field}.opaque.json`, kind.value.json);
+  }
+}
+
+/** The fields that a message has from its start, and that the end of a live reply may give again. */
+export function checkDescription(
+  field: string,
+  of: Pick<Message, "status" | "model" | "finishReason" | "metadataJson" | "usage" | "providerFields">,
+): void {
+  if (of.status) checkEnum(`${field}.status`, MessageStatusSchema, of.status);
+  checkSize(`${field}.model`, of.model, limits.idBytes);
+  checkSize(`${field}.finish_reason`, of.finishReason, limits.idBytes);
+  checkMetadata(`${field}.metadata_json`, of.metadataJson);
+  checkUsage(`${field}.usage`, of.usage);
+  checkProviderFields(`${field}.provider_fields`, of.providerFields);
+}
+
+/** All that can be checked without the conversation. */
+export function checkMessage(field: string, message: Message): void {
+  checkEnum(`${field}.role`, RoleSchema, message.role, true);
+  checkOptionalId(`${field}.id`, message.id);
+  checkOptionalId(`${field}.parent_id`, message.parentId);
+  checkOptionalId(`${field}.agent_id`, message.agentId);
+  checkOptionalId(`${field}.group_id`, message.groupId);
+  checkTimestamp(`${field}.create_time`, message.createTime);
+  checkDescription(field, message);
+  if (message.newRoot && message.parentId)
+    throw invalid(`${field}.new_root`, "is set with parent_id; give one");
+  if (message.status === MessageStatus.STREAMING && message.role !== Role.ASSISTANT) {
+    throw invalid(`${field}.status`, "only an assistant message can stream; append this one whole");
+  }
+  const mostParts =
+    message.status === MessageStatus.STREAMING ? limits.partsPerLiveReply : limits.partsPerMessage;
+  checkCount(`${field}.parts`, message.parts.length, mostParts);
+  for (const [index, part] of message.parts.entries())
+    checkPart(`${field}.parts[${index}]`, part, message.role);
+}
+
+function withoutGeneratedId(part: Part): Part {
+  const { kind } = part;
+  if (kind.case === "toolCall" && kind.value.idGenerated) {
+    return { ...part, kind: { case: "toolCall", value: { ...kind.value, id: "" } } };
+  }
+  if (kind.case === "toolResult" && kind.value.idGenerated) {
+    return { ...part, kind: { case: "toolResult", value: { ...kind.value, callId: "" } } };
+  }
+  return part;
+}
+
+/** Whether a message that a caller gives says what a stored one does. What it leaves out, it leaves as it is. */
+export function sameContent(stored: Message, given: Message): boolean {
+  if (stored.status === MessageStatus.STREAMING) return false;
+  const kept = { ...stored, parts: stored.parts.map(withoutGeneratedId) };
+  return equals(MessageSchema, kept, {
+    ...stored,
+    role: given.role,
+    parts: given.parts.map(withoutGeneratedId),
+    providerFields: given.providerFields,
+    status: given.status || stored.status,
+    agentId: given.agentId || stored.agentId,
+    groupId: given.groupId || stored.groupId,
+    model: given.model || stored.model,
+    finishReason: given.finishReason || stored.finishReason,
+    metadataJson: given.metadataJson || stored.metadataJson,
+  });
+}

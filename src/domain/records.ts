@@ -1,0 +1,2 @@
+// The generated messages of the stored format.
+export * from "../../gen/ts/turnstore/store/v1/records_pb.js";
