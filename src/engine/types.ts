@@ -79,6 +79,8 @@ export interface Engine {
   readonly check: Handlers<typeof AdminService>["check"];
   /** The engine's half of StreamAppend. Framing and flow control are the caller's. */
   openWriteStream(caller: Caller): WriteStream;
+  /** Every tenant that has a conversation or a session. */
+  tenants(): Promise<string[]>;
   stats(): EngineStats;
   /** Stops background work and waits for queued writes. It leaves the store open. */
   close(): Promise<void>;

@@ -1,0 +1,21 @@
+/** The engine's time: the injected clock in whole milliseconds, and stamps that order what shares one. */
+export class Clock {
+  readonly #read: () => number;
+  #lastMs = 0;
+  #lastStamp = 0;
+
+  constructor(read: () => number) {
+    this.#read = read;
+  }
+
+  now(): number {
+    return Math.floor(this.#read());
+  }
+
+  /** Microseconds, above every earlier stamp unless the clock has been set back. */
+  stamp(now: number): number {
+    this.#lastStamp = now < this.#lastMs ? now * 1000 : Math.max(now * 1000, this.#lastStamp + 1);
+    this.#lastMs = now;
+    return this.#lastStamp;
+  }
+}

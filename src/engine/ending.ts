@@ -1,0 +1,70 @@
+import { create, toBinary } from "@bufbuild/protobuf";
+import { EventKind, EventSchema, RunState } from "../common/api.js";
+import { expiresAt, nextDeadline } from "../domain/expiry.js";
+import { type Head, TombstoneSchema } from "../domain/records.js";
+import { timestampOfMs } from "../domain/time.js";
+import { dueEntry, Index, indexEntry, type Scope, tombstoneKey } from "../storage/layout.js";
+import type { Changes } from "./changes.js";
+import { type Attempt, Draft } from "./draft.js";
+import { watchScopes } from "./index-entries.js";
+import { endRun } from "./runs.js";
+import { deadTree, putTreeRecord } from "./tree-records.js";
+
+/** How long a cursor of WatchConversations is good for. */
+export const WATCH_CURSOR_MS = 24 * 3_600_000;
+/** Covers replicas whose clocks differ. */
+const TOMBSTONE_MS = WATCH_CURSOR_MS + 10 * 60_000;
+
+/** Tells the watchers of some scopes that a conversation left them, for as long as their cursors last. */
+export function leaveTombstone(
+  attempt: Attempt,
+  changes: Changes,
+  uid: string,
+  version: number,
+  scopes: Scope[],
+): void {
+  const { address, changedMs, now } = attempt;
+  const name = `${uid}.${version}`;
+  const entries = scopes.map((scope) =>
+    indexEntry(Index.changes, address, scope, changedMs, `/${uid}/${version}/gone`),
+  );
+  changes.put(tombstoneKey(name), toBinary(TombstoneSchema, create(TombstoneSchema, { entries })), true);
+  changes.moveEntries([], [...entries, dueEntry(now + TOMBSTONE_MS, address.tenant, "tombstone", name)]);
+}
+
+/** Hands all that a conversation has to the sweeper. The caller drops the head. */
+export function endLife(
+  attempt: Attempt,
+  changes: Changes,
+  head: Head,
+  kind: EventKind,
+  requestId = "",
+): void {
+  const { address, now } = attempt;
+  const { uid, userId } = head;
+  const version = head.version + 1;
+  const lastEvent = create(EventSchema, {
+    kind,
+    uid,
+    requestId,
+    version: BigInt(version),
+    time: timestampOfMs(now),
+  });
+  const fields = { endsLife: true, lastEvent, conversationId: address.id, userId };
+  putTreeRecord(changes, head.tree, deadTree(address.tenant, head, now, fields));
+  leaveTombstone(attempt, changes, uid, version, watchScopes(userId));
+}
+
+/** The head after what time alone has done to it: none if it expired, a new version if runs lapsed. */
+export async function passTime(attempt: Attempt, changes: Changes, head: Head): Promise<Head | undefined> {
+  if (nextDeadline(head) > attempt.now) return head;
+  if (expiresAt(head) <= attempt.now) {
+    endLife(attempt, changes, head, EventKind.EXPIRED);
+    return undefined;
+  }
+  const draft = new Draft(attempt, { ...head }, changes);
+  draft.beginVersion(EventKind.RUN_CHANGED);
+  for (const run of head.runs) if (run.expireMs <= attempt.now) await endRun(draft, run.id, RunState.LAPSED);
+  draft.endVersion();
+  return draft.head;
+}

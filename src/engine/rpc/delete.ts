@@ -1,0 +1,73 @@
+import { create } from "@bufbuild/protobuf";
+import {
+  type DeleteConversationRequest,
+  type DeleteConversationResponse,
+  DeleteConversationResponseSchema,
+  ErrorReason,
+  type PurgeRequest,
+  type PurgeResponse,
+  PurgeResponseSchema,
+} from "../../common/api.js";
+import { checkOptionalId } from "../../domain/checks.js";
+import { fieldError, invalid } from "../../domain/errors.js";
+import {
+  conversationAddress,
+  Index,
+  parseEntry,
+  scopePrefix,
+  sessionAddress,
+  under,
+} from "../../storage/layout.js";
+import type { Core } from "../core.js";
+import { deleteIf } from "../deletion.js";
+import { addressOf, notFound, userFor } from "../reading.js";
+import { removeSession } from "../session-members.js";
+import type { Call } from "../types.js";
+
+const AT_ONCE = 32;
+
+export async function deleteConversation(
+  core: Core,
+  request: DeleteConversationRequest,
+  { caller }: Call,
+): Promise<DeleteConversationResponse> {
+  const address = addressOf(caller, request.conversationId);
+  checkOptionalId("request_id", request.requestId);
+  const deleted = await deleteIf(core, caller, address, { expected: request, requestId: request.requestId });
+  if (!deleted && !request.allowMissing) throw notFound(address);
+  return create(DeleteConversationResponseSchema, { deleted });
+}
+
+export async function purge(core: Core, request: PurgeRequest, { caller }: Call): Promise<PurgeResponse> {
+  checkOptionalId("user_id", request.userId);
+  if (request.all === (request.userId !== "")) throw invalid("user_id", "give either a user_id or `all`");
+  if (request.all && caller.userId !== undefined) {
+    throw fieldError(
+      ErrorReason.PERMISSION_DENIED,
+      "all",
+      "a user's token cannot purge the tenant; give its user_id",
+    );
+  }
+  const { tenant } = caller;
+  const userId = userFor(caller, "user_id", request.userId) || undefined;
+  const owner = { tenant, ...(userId && { userId }) };
+  const response = create(PurgeResponseSchema);
+  const pagesOf = (index: Index) =>
+    core.store.entries(under(scopePrefix(index, tenant, { userId })), AT_ONCE);
+
+  for await (const entries of pagesOf(Index.creation)) {
+    const deleted = await Promise.all(
+      entries.map((entry) => deleteIf(core, owner, conversationAddress(tenant, parseEntry(entry).id))),
+    );
+    response.conversations += deleted.filter(Boolean).length;
+  }
+  for await (const entries of pagesOf(Index.sessions)) {
+    for (const removed of await Promise.all(
+      entries.map((entry) => removeSession(core, owner, sessionAddress(tenant, parseEntry(entry).id))),
+    )) {
+      response.conversations += removed.conversations;
+      response.sessions += removed.deleted ? 1 : 0;
+    }
+  }
+  return response;
+}

@@ -1,0 +1,62 @@
+import { create } from "@bufbuild/protobuf";
+import {
+  ConversationService,
+  EventKind,
+  type SetHeadRequest,
+  type SetHeadResponse,
+  SetHeadResponseSchema,
+} from "../../common/api.js";
+import { checkOptionalId } from "../../domain/checks.js";
+import { invalid, quote } from "../../domain/errors.js";
+import type { Node } from "../../domain/records.js";
+import type { Core } from "../core.js";
+import { addressOf } from "../reading.js";
+import { admit, checkRunFields } from "../runs.js";
+import type { Tree } from "../tree.js";
+import type { Call } from "../types.js";
+import { commitWrite, identityOf, position } from "../writing.js";
+
+/** The node of a message that may be a head; none for an empty id. */
+export async function mainNode(tree: Tree, field: string, id: string): Promise<Node | undefined> {
+  const node = id ? (await tree.require(field, id)).node : undefined;
+  if (node?.sideDepth)
+    throw invalid(
+      field,
+      `${quote(id)} is on a sidechain, which cannot be the head; name a main-chain message`,
+    );
+  return node;
+}
+
+/** Costs what was written since that alternative was last extended. */
+async function latestDescendant(tree: Tree, of: Node | undefined): Promise<Node | undefined> {
+  for await (const records of tree.read(
+    undefined,
+    { from: of ? tree.positionOf(of) + 1 : 1, to: tree.size },
+    true,
+  )) {
+    for (const { node } of records)
+      if (node.sideDepth === 0 && (!of || (await tree.isOnChain(node, of)))) return node;
+  }
+  return of;
+}
+
+export async function setHead(
+  core: Core,
+  request: SetHeadRequest,
+  { caller }: Call,
+): Promise<SetHeadResponse> {
+  checkOptionalId("message_id", request.messageId);
+  checkRunFields(request);
+  return commitWrite(core, addressOf(caller, request.conversationId), {
+    caller,
+    kind: EventKind.HEAD_SET,
+    identity: identityOf(ConversationService.method.setHead, request),
+    expected: request,
+    async apply(draft) {
+      await admit(draft, request, true);
+      const node = await mainNode(draft.tree, "message_id", request.messageId);
+      draft.head.leaf = request.latestDescendant ? await latestDescendant(draft.tree, node) : node;
+      return () => create(SetHeadResponseSchema, position(draft.head));
+    },
+  });
+}

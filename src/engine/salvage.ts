@@ -1,0 +1,41 @@
+import { ErrorReason } from "../common/api.js";
+import { hasReason } from "../domain/errors.js";
+import { type Address, DUE, Index, parseDue, parseEntry, tenantPrefix, under } from "../storage/layout.js";
+import type { Store } from "./store.js";
+
+/** Undefined in place of DataLoss. */
+export async function ignoringDamage<Result>(
+  read: () => Promise<Result> | Result,
+): Promise<Result | undefined> {
+  try {
+    return await read();
+  } catch (error) {
+    if (hasReason(error, ErrorReason.DATA_LOSS)) return undefined;
+    throw error;
+  }
+}
+
+const INDEXES = { conversation: [Index.activity, Index.creation, Index.changes], session: [Index.sessions] };
+
+/** The index entries of a record that cannot say which it has. This reads the tenant's whole index. */
+export async function findEntries(
+  store: Store,
+  { tenant, id }: Address,
+  kind: keyof typeof INDEXES,
+): Promise<string[]> {
+  const found: string[] = [];
+  const collect = async (prefix: string, matches: (entry: string) => boolean): Promise<void> => {
+    for await (const entries of store.entries(under(prefix))) found.push(...entries.filter(matches));
+  };
+  for (const index of INDEXES[kind]) {
+    await collect(tenantPrefix(index, tenant), (entry) => {
+      const parsed = parseEntry(entry);
+      return parsed.id === id && parsed.tail[2] !== "gone";
+    });
+  }
+  await collect(DUE, (entry) => {
+    const due = parseDue(entry);
+    return due.tenant === tenant && due.kind === kind && due.name === id;
+  });
+  return found;
+}

@@ -1,0 +1,44 @@
+import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
+import { type Head, type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.js";
+import { dueEntry, treeKeys } from "../storage/layout.js";
+import { Changes } from "./changes.js";
+import { readSize } from "./read-size.js";
+import type { Loaded, Store } from "./store.js";
+
+type TreeFields = Omit<MessageInitShape<typeof TreeRecordSchema>, "$typeName">;
+
+const dueOf = (tree: string, record: TreeRecord | undefined): string[] =>
+  record?.dueMs ? [dueEntry(record.dueMs, record.tenant, "tree", tree)] : [];
+
+export const loadTreeRecord = (store: Store, tree: string): Promise<Loaded<TreeRecord> | undefined> =>
+  store.load(TreeRecordSchema, treeKeys.record(tree));
+
+/** Writes a tree's record under its head's guard. A living tree is never due, so there is nothing to undo. */
+export function putTreeRecord(changes: Changes, tree: string, record: TreeRecord): Changes {
+  return changes
+    .put(treeKeys.record(tree), toBinary(TreeRecordSchema, record), true)
+    .moveEntries([], dueOf(tree, record));
+}
+
+/** Replaces or removes a tree's record under its own guard. */
+export function swapTreeRecord(
+  tree: string,
+  before: Loaded<TreeRecord> | undefined,
+  after: TreeRecord | undefined,
+): Changes {
+  const key = treeKeys.record(tree);
+  const changes = new Changes()
+    .guard(key, before?.revision)
+    .moveEntries(dueOf(tree, before?.value), dueOf(tree, after));
+  return after ? changes.put(key, toBinary(TreeRecordSchema, after), true) : changes.delete(key);
+}
+
+export function liveTree(tenant: string, { base }: Head): TreeRecord {
+  return create(TreeRecordSchema, { state: TreeState.LIVE, tenant, base });
+}
+
+/** The record of a tree that the sweeper may free from now on. */
+export function deadTree(tenant: string, head: Head, now: number, fields: TreeFields = {}): TreeRecord {
+  const dead = { state: TreeState.DEAD, dueMs: Math.max(1, now), readSize: readSize(head) };
+  return create(TreeRecordSchema, { ...fields, ...dead, tenant, base: head.base });
+}

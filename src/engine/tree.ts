@@ -1,0 +1,180 @@
+import { fromBinary } from "@bufbuild/protobuf";
+import { ErrorReason } from "../common/api.js";
+import { fieldError, quote } from "../domain/errors.js";
+import { slotNamedBy } from "../domain/messages.js";
+import { type Base, LineageSchema, type Node, SlotSchema } from "../domain/records.js";
+import { type Lead, leads, type Stretch } from "../domain/trail.js";
+import { treeKeys } from "../storage/layout.js";
+import { MessageRecord } from "./message-record.js";
+import { readSize } from "./read-size.js";
+import { missing, type View } from "./view.js";
+
+function wrapMessage(payload: Uint8Array): [MessageRecord, boolean] {
+  const record = new MessageRecord(payload);
+  return [record, !record.node.streaming];
+}
+
+/**
+ * The messages of one conversation. A branch's are the path that it inherited, which lies in its ancestors'
+ * trees, and then its own. A position counts them from 1 in that order, which is the order of arrival.
+ */
+export class Tree {
+  constructor(readonly view: View) {}
+
+  get size(): number {
+    const { lastSlot, base } = this.view.head;
+    return base ? lastSlot - base.slot + base.depth : lastSlot;
+  }
+
+  positionOf(node: Node): number {
+    const { base } = this.view.head;
+    if (!base) return node.slot;
+    return node.slot <= base.slot ? node.depth : node.slot - base.slot + base.depth;
+  }
+
+  async ancestors(): Promise<Base[]> {
+    const { base, tree } = this.view.head;
+    if (!base) return [];
+    const [payload] = await this.view.cached([treeKeys.lineage(tree)], (bytes) => [bytes, true]);
+    if (!payload) throw missing("the lineage");
+    return fromBinary(LineageSchema, payload).ancestors;
+  }
+
+  async #tryStored(slots: readonly number[]): Promise<(MessageRecord | undefined)[]> {
+    const { base, tree } = this.view.head;
+    const ancestors = base && slots.some((slot) => slot <= base.slot) ? await this.ancestors() : [];
+    const keyOf = (slot: number) =>
+      treeKeys.message(ancestors.find((from) => slot <= from.slot)?.tree ?? tree, slot);
+    return this.view.cached(slots.map(keyOf), wrapMessage);
+  }
+
+  /** As they are stored: a live reply is as it was opened. */
+  async stored(slots: readonly number[]): Promise<MessageRecord[]> {
+    const records = await this.#tryStored(slots);
+    if (records.includes(undefined)) throw missing("a message");
+    return records as MessageRecord[];
+  }
+
+  async at(slot: number): Promise<MessageRecord> {
+    return (await this.stored([slot]))[0] as MessageRecord;
+  }
+
+  /** As readers see them: a live reply has what has arrived. */
+  async shown(slots: readonly number[]): Promise<MessageRecord[]> {
+    const records = await this.stored(slots);
+    for (const reply of this.view.head.replies) {
+      const at = slots.indexOf(reply.slot);
+      if (records[at]) records[at] = await this.view.soFar(reply, records[at]);
+    }
+    return records;
+  }
+
+  /** The slots of a stretch of a node's chain, from the root's end. */
+  async slotsOnChain(leaf: Node, stretch: Stretch): Promise<number[]> {
+    const slots = new Array<number>(Math.max(0, stretch.to - stretch.from + 1));
+    for (let open = leads(leaf, stretch); open.length > 0; ) {
+      const unknown: Extract<Lead, { ask: number }>[] = [];
+      for (const lead of open) {
+        if ("ask" in lead) unknown.push(lead);
+        else
+          for (let depth = lead.from; depth <= lead.to; depth++)
+            slots[depth - stretch.from] = depth + lead.skew;
+      }
+      open = [];
+      for (const lead of chunked(unknown, readSize(this.view.head))) {
+        const asked = await this.stored(lead.map(({ ask }) => ask));
+        open.push(...asked.flatMap(({ node }, index) => leads(node, lead[index] as Stretch)));
+      }
+    }
+    return slots;
+  }
+
+  async isOnChain(leaf: Node | undefined, { slot, depth }: Pick<Node, "slot" | "depth">): Promise<boolean> {
+    if (!leaf || depth > leaf.depth || slot > leaf.slot) return false;
+    return (await this.slotsOnChain(leaf, { from: depth, to: depth }))[0] === slot;
+  }
+
+  /** The slots of a stretch of positions. */
+  async slotsAt({ from, to }: Stretch): Promise<number[]> {
+    const { base } = this.view.head;
+    const inherited = base?.depth ?? 0;
+    const slots =
+      base && from <= inherited
+        ? await this.slotsOnChain((await this.at(base.slot)).node, { from, to: Math.min(to, inherited) })
+        : [];
+    for (let position = Math.max(from, inherited + 1); position <= to; position++) {
+      slots.push(position - inherited + (base?.slot ?? 0));
+    }
+    return slots;
+  }
+
+  /** Reads a stretch of a node's chain or, with no node, of positions, in batches of bounded size. */
+  async *read(
+    leaf: Node | undefined,
+    { from, to }: Stretch,
+    newestFirst = false,
+  ): AsyncGenerator<MessageRecord[]> {
+    const most = readSize(this.view.head);
+    for (let done = 0; done <= to - from; done += most) {
+      const stretch = newestFirst
+        ? { from: Math.max(from, to - done - most + 1), to: to - done }
+        : { from: from + done, to: Math.min(to, from + done + most - 1) };
+      const records = await this.shown(
+        await (leaf ? this.slotsOnChain(leaf, stretch) : this.slotsAt(stretch)),
+      );
+      yield newestFirst ? records.reverse() : records;
+    }
+  }
+
+  /** The message in a slot, if that is part of this conversation. */
+  async inSlot(slot: number): Promise<MessageRecord | undefined> {
+    const { base, lastSlot } = this.view.head;
+    if (slot < 1 || slot > lastSlot) return undefined;
+    if (!base || slot > base.slot) return this.at(slot);
+    const [record] = await this.#tryStored([slot]);
+    return record && (await this.isOnChain((await this.at(base.slot)).node, record.node))
+      ? record
+      : undefined;
+  }
+
+  /** Looks ids up. One that is `expectedNew` may be taken to be absent, if a commit then checks that. */
+  async findMany(ids: readonly string[], expectedNew = false): Promise<(MessageRecord | undefined)[]> {
+    if (this.view.head.lastSlot === 0) return [];
+    const found = new Array<MessageRecord | undefined>(ids.length);
+    const accept = async (index: number, slot: number | undefined): Promise<void> => {
+      const record = slot === undefined || found[index] ? undefined : await this.inSlot(slot);
+      if (record && record.node.id === ids[index]) found[index] = record;
+    };
+    for (const [index, id] of ids.entries()) await accept(index, slotNamedBy(id));
+    const own = this.view.head.tree;
+    for (const tree of [own, ...(await this.ancestors()).map((ancestor) => ancestor.tree)]) {
+      const sought = [...ids.keys()].filter((index) => !found[index]);
+      const keys = sought.map((index) => treeKeys.messageId(tree, ids[index] ?? ""));
+      const payloads = await (expectedNew && tree === own
+        ? this.view.unlikely(keys)
+        : this.view.payloads(keys));
+      for (const [at, payload] of payloads.entries()) {
+        if (payload) await accept(sought[at] ?? 0, fromBinary(SlotSchema, payload).slot);
+      }
+    }
+    return found;
+  }
+
+  async find(id: string): Promise<MessageRecord | undefined> {
+    return (await this.findMany([id]))[0];
+  }
+
+  async require(field: string, id: string): Promise<MessageRecord> {
+    const record = await this.find(id);
+    if (record) return record;
+    throw fieldError(
+      ErrorReason.MESSAGE_NOT_FOUND,
+      field,
+      `this conversation has no message ${quote(id)}; check the id`,
+    );
+  }
+}
+
+export function* chunked<Item>(items: readonly Item[], size: number): Generator<Item[]> {
+  for (let at = 0; at < items.length; at += size) yield items.slice(at, at + size);
+}
