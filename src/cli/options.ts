@@ -1,5 +1,16 @@
 import { InvalidArgumentError } from "commander";
 
+/** Spelt out, so that `--help` need not load the formats. A test keeps the list whole. */
+export const fileFormats = [
+  "turnstore",
+  "openai-chat",
+  "openai-responses",
+  "anthropic",
+  "gemini",
+  "ai-sdk",
+  "ai-sdk-ui",
+];
+
 export function wholeNumber(text: string): number {
   if (!/^\d{1,15}$/.test(text)) throw new InvalidArgumentError("Give a whole number.");
   return Number(text);

@@ -1,7 +1,13 @@
 import { createRequire } from "node:module";
 import { Command, CommanderError } from "commander";
+import * as backup from "./backup.js";
+import * as check from "./check.js";
 import * as remove from "./delete.js";
+import * as exporting from "./export.js";
+import * as importing from "./import.js";
+import * as keys from "./keys.js";
 import * as list from "./list.js";
+import * as serve from "./serve.js";
 import * as show from "./show.js";
 import * as tail from "./tail.js";
 import { type Io, isClosedPipe, oneLine } from "./terminal.js";
@@ -9,7 +15,18 @@ import { type Io, isClosedPipe, oneLine } from "./terminal.js";
 const { version } = createRequire(import.meta.url)("turnstore/package.json") as { version: string };
 
 /** Each command file only describes its command, and imports what does the work when it runs. */
-const commands: { register(program: Command, io: Io): void }[] = [list, show, tail, remove];
+const commands: { register(program: Command, io: Io): void }[] = [
+  serve,
+  importing,
+  exporting,
+  list,
+  show,
+  tail,
+  remove,
+  keys,
+  check,
+  backup,
+];
 
 /** Runs one command line, and returns its exit code. A command fails by throwing. */
 export async function run(args: string[], io: Io): Promise<number> {

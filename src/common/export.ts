@@ -29,7 +29,9 @@ export async function joinFrames(
  * A conversation's line of the `turnstore` file format, without the newline and without what belongs to
  * one store alone. It comes in pieces, because it may be longer than a string can be.
  */
-export function* conversationLine(whole: ExportConversationResponse): Generator<string> {
+export function* conversationLine(
+  whole: Pick<ExportConversationResponse, "conversation" | "state" | "messages"> & { headId?: string },
+): Generator<string> {
   const conversation = {
     ...(whole.conversation ?? create(ConversationSchema)),
     uid: "",
@@ -38,7 +40,7 @@ export function* conversationLine(whole: ExportConversationResponse): Generator<
     expireTime: undefined,
   };
   // Proto JSON leaves an empty head out, and an import would then take the last message for the head.
-  const headId = conversation.headId === "" && whole.messages.length > 0 ? "" : undefined;
+  const headId = whole.headId ?? (conversation.headId === "" && whole.messages.length > 0 ? "" : undefined);
   const opening = create(ImportConversationRequestSchema, { conversation, state: whole.state, headId });
   const fields = toJsonString(ImportConversationRequestSchema, opening).slice(1, -1);
   yield `{"turnstore":${fileVersion},${fields},"messages":[`;

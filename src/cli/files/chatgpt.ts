@@ -1,5 +1,5 @@
 import { create, type MessageInitShape } from "@bufbuild/protobuf";
-import { type Timestamp, TimestampSchema } from "@bufbuild/protobuf/wkt";
+import type { Timestamp } from "@bufbuild/protobuf/wkt";
 import {
   ConversationStatus,
   type ImportConversationRequest,
@@ -11,6 +11,7 @@ import {
   Role,
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
+import { timeAt } from "./time.js";
 
 // OpenAI publishes no schema for the export and changes it, so every field is read as unknown.
 type Fields = Record<string, unknown>;
@@ -159,11 +160,4 @@ function timeOf(seconds: unknown): Timestamp | undefined {
   if (typeof seconds !== "number" || seconds < 0 || !Number.isFinite(seconds)) return undefined;
   // A few exports count in milliseconds, which as seconds would lie past the year 5000.
   return timeAt(Math.round(seconds * (seconds > 1e11 ? 1e3 : 1e6)));
-}
-
-export function timeAt(microseconds: number): Timestamp {
-  return create(TimestampSchema, {
-    seconds: BigInt(Math.floor(microseconds / 1e6)),
-    nanos: (microseconds % 1e6) * 1000,
-  });
 }

@@ -1,0 +1,118 @@
+import { ConversationOrder, ErrorReason, type Format, hasReason, type Turnstore } from "../../client/node.js";
+import { conversationLine, joinFrames, sessionLine } from "../../common/export.js";
+import { formatsByName } from "../../formats/index.js";
+import { providerLine } from "../files/provider.js";
+import { inOrder, type Job } from "../ordered.js";
+import { escapeControls, type Io, print } from "../terminal.js";
+import { Progress } from "../view/progress.js";
+import { figure } from "../view/wording.js";
+import { pages } from "./pages.js";
+
+interface ExportOptions {
+  format: string;
+  user?: string;
+  session?: string;
+}
+
+/** A line is printed only once all of it has been read, so that a failure never leaves half of one. */
+interface Line {
+  /** What to call it on stderr. */
+  name: string;
+  pieces?: Iterable<string>;
+  notes?: string[];
+  problem?: string;
+}
+
+const damaged = "damaged; restore it from a backup, or delete it";
+const writeLength = 64 * 1024;
+/** A conversation's size is not known before it is read. This lets about eight be read at once. */
+const presumedSize = 512 * 1024;
+
+export async function exportLines(
+  client: Turnstore,
+  ids: string[],
+  options: ExportOptions,
+  io: Io,
+): Promise<void> {
+  const format = formatsByName.get(options.format);
+  const jobs =
+    ids.length > 0
+      ? ids.map((id) => conversationJob(client, id, format, true))
+      : everything(client, format, options);
+  const progress = new Progress(io);
+  let written = 0;
+  let failed = 0;
+  try {
+    await inOrder(jobs, async ({ name, pieces, notes = [], problem }) => {
+      for (const note of notes) progress.tell(`${name}: note: ${note}`);
+      if (problem) {
+        failed++;
+        progress.tell(`${name}: ${problem}`);
+      }
+      if (!pieces) return;
+      let text = "";
+      for (const piece of pieces) {
+        text += escapeControls(piece);
+        if (text.length < writeLength) continue;
+        await print(io.stdout, text);
+        text = "";
+      }
+      await print(io.stdout, `${text}\n`);
+      written++;
+      if (!io.stdout.isTTY) progress.update(written, ids.length > 0 ? written / ids.length : undefined);
+    });
+  } finally {
+    progress.clear();
+  }
+  if (failed > 0) throw new Error(`exported ${figure(written)}; ${figure(failed)} failed`);
+  if (written === 0) progress.tell("There is nothing to export.");
+}
+
+async function* everything(
+  client: Turnstore,
+  format: Format | undefined,
+  { user: userId, session: sessionId }: ExportOptions,
+): AsyncGenerator<Job<Line>> {
+  const ready = (line: Line): Job<Line> => ({ run: async () => line });
+  const named = sessionId ? (await client.getSession({ sessionId })).session : undefined;
+
+  const request = { userId, sessionId, order: ConversationOrder.CREATION };
+  for await (const page of pages((pageToken) => client.listConversations({ ...request, pageToken }))) {
+    for (const { id } of page.conversations) yield conversationJob(client, id, format, false);
+    for (const name of page.damagedIds) yield ready({ name, problem: damaged });
+  }
+  if (format) return;
+
+  // Sessions come last: one that has outlived its own ttl can only be restored beside its conversations.
+  const sessionPages = named
+    ? [{ sessions: !userId || named.userId === userId ? [named] : [], damagedIds: [] }]
+    : pages((pageToken) => client.listSessions({ userId, pageToken }));
+  for await (const page of sessionPages) {
+    for (const session of page.sessions) yield ready({ name: session.id, pieces: [sessionLine(session)] });
+    for (const id of page.damagedIds) yield ready({ name: `session ${id}`, problem: damaged });
+  }
+}
+
+/** One that was listed, and not `asked` for, may have been deleted since. */
+function conversationJob(
+  client: Turnstore,
+  name: string,
+  format: Format | undefined,
+  asked: boolean,
+): Job<Line> {
+  const run = async (): Promise<Line> => {
+    try {
+      const whole = await joinFrames(client.exportConversation({ conversationId: name }));
+      if (!format) return { name, pieces: conversationLine(whole) };
+      const { json, notes } = providerLine(format, whole);
+      return { name, pieces: [json], notes: [...new Set(notes.map((note) => note.text))] };
+    } catch (error) {
+      if (hasReason(error, ErrorReason.CONVERSATION_NOT_FOUND))
+        return asked ? { name, problem: "there is no such conversation" } : { name };
+      if (hasReason(error, ErrorReason.DATA_LOSS, ErrorReason.INVALID_ARGUMENT))
+        return { name, problem: error.message };
+      throw error;
+    }
+  };
+  return { size: presumedSize, run };
+}

@@ -1,0 +1,53 @@
+import { type DescMessage, fromJson, type JsonValue, type MessageShape } from "@bufbuild/protobuf";
+import {
+  type ImportConversationRequest,
+  ImportConversationRequestSchema,
+  type Session,
+  SessionSchema,
+} from "../../common/api.js";
+import { fileVersion } from "../../common/export.js";
+
+type Fields = Record<string, JsonValue>;
+
+/** Reads one line of the `turnstore` file format. */
+export function readTurnstore({ turnstore: version, ...line }: Fields): Session | ImportConversationRequest {
+  if (version !== fileVersion) {
+    const newer = typeof version === "number" && version > fileVersion;
+    throw new Error(
+      newer
+        ? `turnstore: the file is of version ${version}, and this Turnstore reads version ${fileVersion}; upgrade it`
+        : `turnstore: must be ${fileVersion}, the version of the file format`,
+    );
+  }
+  if (line.session === undefined) return decode(ImportConversationRequestSchema, line, "");
+  const stray = Object.keys(line).find((key) => key !== "session");
+  if (stray !== undefined) throw new Error(`${stray}: does not belong on a session's line`);
+  return decode(SessionSchema, line.session, "session");
+}
+
+function decode<Desc extends DescMessage>(schema: Desc, json: JsonValue, path: string): MessageShape<Desc> {
+  try {
+    return fromJson(schema, json);
+  } catch (error) {
+    // protobuf-es names the field's type, but not where it is. Decoding each member alone finds the place.
+    for (const [key, value] of typeof json === "object" && json && !Array.isArray(json)
+      ? Object.entries(json)
+      : []) {
+      const place = path ? `${path}.${key}` : key;
+      const field = schema.fields.find(({ name, jsonName }) => key === name || key === jsonName);
+      if (!field) throw new Error(`${place}: is not a field of ${schema.name}`);
+      const nested = field.message?.typeName.startsWith("turnstore.") ? field.message : undefined;
+      if (nested && field.fieldKind === "list" && Array.isArray(value)) {
+        for (const [index, item] of value.entries()) decode(nested, item, `${place}[${index}]`);
+      } else if (nested && field.fieldKind === "message" && value !== null) {
+        decode(nested, value, place);
+      }
+      try {
+        fromJson(schema, { [key]: value });
+      } catch (cause) {
+        throw new Error(`${place}: ${(cause as Error).message}`);
+      }
+    }
+    throw new Error(`${path}: ${(error as Error).message}`);
+  }
+}
