@@ -1,6 +1,6 @@
-import { accessSync, constants, mkdirSync, realpathSync } from "node:fs";
-import { mkdir, open as openFile, readdir } from "node:fs/promises";
-import { join, resolve } from "node:path";
+import { accessSync, constants, existsSync, mkdirSync, realpathSync } from "node:fs";
+import { open as openFile, readdir } from "node:fs/promises";
+import { dirname, join, resolve } from "node:path";
 import { type Database, open, type RootDatabase } from "lmdb";
 import type { Commit, Range } from "./backend.js";
 import { Batcher, type Job } from "./batcher.js";
@@ -14,7 +14,7 @@ const openFolders = new Map<string, FolderDriver>();
 
 export function openFolder(folder: string): Driver {
   try {
-    mkdirSync(folder, { recursive: true, mode: 0o700 });
+    makeFolder(resolve(folder));
     accessSync(folder, constants.R_OK | constants.W_OK);
     const path = realpathSync(folder);
     const driver = openFolders.get(path) ?? new FolderDriver(path);
@@ -23,6 +23,17 @@ export function openFolder(folder: string): Driver {
     return driver;
   } catch (error) {
     throw new Error(`Cannot open the folder ${resolve(folder)}: ${reasonOf(error)}`, { cause: error });
+  }
+}
+
+/** Node's own recursive mkdir never returns where a folder refuses children as /proc does. */
+function makeFolder(path: string): void {
+  if (existsSync(path)) return;
+  if (dirname(path) !== path) makeFolder(dirname(path));
+  try {
+    mkdirSync(path, { mode: 0o700 });
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== "EEXIST") throw error;
   }
 }
 
@@ -112,7 +123,7 @@ class FolderDriver extends LocalDriver implements Driver {
   }
 
   async backup(folder: string): Promise<void> {
-    await mkdir(folder, { recursive: true, mode: 0o700 });
+    makeFolder(resolve(folder));
     if ((await readdir(folder)).length > 0) throw new Error(`The folder ${resolve(folder)} is not empty`);
     await this.#root.backup(resolve(folder), true);
     const copy = await openFile(join(folder, "data.mdb"), "r+");

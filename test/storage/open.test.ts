@@ -21,6 +21,7 @@ async function refusal(target: string, options = {}) {
 
 test.each([
   ["", "empty string"],
+  ["/proc/turnstore/data", "Cannot open the folder /proc/turnstore/data"],
   ["mysql://me:s3cret@127.0.0.1/db", 'Unknown kind of store "mysql:"'],
   ["postgres//me:s3cret@127.0.0.1/db", "does not begin with a scheme"],
   ["postgres://me:s3cret@127.0.0.1:port/db", "PostgreSQL URL is malformed"],
