@@ -102,9 +102,16 @@ export class Caller {
     const scope = this.scope(options);
     let inputFailure: { error: unknown } | undefined;
     async function* input(): AsyncGenerator<Message> {
+      let reading = true;
       try {
-        yield* requests;
+        for await (const request of requests) {
+          reading = false;
+          yield request;
+          reading = true;
+        }
       } catch (error) {
+        // Connect throws its own failures in at the yield.
+        if (!reading) throw error;
         // The server must see a broken stream, not a shorter one.
         inputFailure = { error };
         scope.abort();

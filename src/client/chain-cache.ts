@@ -96,7 +96,8 @@ export class ChainCache {
     const span = Math.max(limit, window.limit);
     const held = kept.concat(added).slice(-span);
     const bytes = held.reduce((sum, each) => sum + each.bytes, entryBytes);
-    if (bytes > windowBytes) return false;
+    // A rewind over a live reply leaves the window one short.
+    if (bytes > windowBytes || held.length < Math.min(span, response.chainLength)) return false;
     this.#keep(id, { held, cursor: response.cursor, limit: span, bytes });
     response.messages = held.slice(-limit).map(({ message }) => copy(message));
     const first = response.messages[0];

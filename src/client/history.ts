@@ -1,5 +1,6 @@
-import type { GetChainResponse, Message } from "../common/api.js";
+import { ErrorReason, type GetChainResponse, type Message } from "../common/api.js";
 import type { Calls } from "./calls.js";
+import { unless } from "./errors.js";
 import type { CallOptions } from "./options.js";
 
 const pageSize = 10_000;
@@ -20,7 +21,11 @@ export async function readChain(
     calls.getChain({ ...request, pageToken, limit: Math.min(wanted, pageSize) }, options);
   const chain = await read(request.pageToken, count);
   while (chain.nextPageToken && chain.messages.length < count) {
-    const older = await read(chain.nextPageToken, count - chain.messages.length);
+    const older = await read(chain.nextPageToken, count - chain.messages.length).catch(
+      unless(ErrorReason.CURSOR_EXPIRED, ErrorReason.MESSAGE_NOT_FOUND),
+    );
+    // The conversation was erased, or made anew, between two pages.
+    if (older?.uid !== chain.uid) return readChain(calls, request, count, options);
     chain.messages = older.messages.concat(chain.messages);
     chain.nextPageToken = older.nextPageToken;
   }

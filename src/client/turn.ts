@@ -1,3 +1,4 @@
+import { isMessage } from "@bufbuild/protobuf";
 import { ConversationSchema, ErrorReason, Format, type Message, OpenCalls, Role } from "../common/api.js";
 import type { Calls } from "./calls.js";
 import { checked } from "./check.js";
@@ -135,11 +136,10 @@ function providerSide(
     if (typeof value === "string") return [{ ...shape.say(role, value) }];
     if (typeof value !== "object" || value === null)
       throw invalid(name, "expected a string or the provider's JSON");
-    // Some SDKs return their response as an instance of a class.
-    const list: Body[] = [JSON.parse(jsonText(Array.isArray(value) ? value : { ...value }, name))].flat();
-    if (list.some((item) => item?.$typeName))
+    if ([value].flat().some((item) => isMessage(item)))
       throw invalid(name, "holds a typed message. Leave `format` out");
-    return list;
+    // Some SDKs return their response as an instance of a class.
+    return [JSON.parse(jsonText(Array.isArray(value) ? value : { ...value }, name))].flat();
   };
   const added = items(input, "user", "input");
   let body: Body = {};

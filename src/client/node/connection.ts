@@ -17,6 +17,8 @@ export class Connection {
   #maxStreams = assumedStreams;
   #streams = 0;
   #waiters = 0;
+  /** Someone has begun to wait since the server was last heard. */
+  #expecting = false;
   #heard = false;
   #probing = false;
   #closing = false;
@@ -46,7 +48,8 @@ export class Connection {
 
   /** Streams past the server's limit would wait, behind subscriptions that never end. */
   get hasRoom(): boolean {
-    return this.#streams < this.#maxStreams && !this.#session.closed && !this.#session.destroyed;
+    const open = !this.#closing && !this.#session.closed && !this.#session.destroyed;
+    return open && this.#streams < this.#maxStreams;
   }
 
   get failure(): Error | undefined {
@@ -65,9 +68,11 @@ export class Connection {
 
   heard(): void {
     this.#heard = true;
+    this.#expecting = false;
   }
 
   addWaiter(): void {
+    this.#expecting = true;
     if (this.#waiters++ === 0) this.#session.ref();
   }
 
@@ -77,7 +82,7 @@ export class Connection {
     else this.#session.unref();
   }
 
-  /** Closes as soon as nobody waits. */
+  /** Takes no more calls, and closes as soon as nobody waits. */
   close(): void {
     this.#closing = true;
     this.addWaiter();
@@ -88,7 +93,7 @@ export class Connection {
   #probe(): void {
     const session = this.#session;
     if (session.destroyed) return;
-    if (this.#heard || this.#waiters === 0) {
+    if (this.#heard || (this.#waiters === 0 && !this.#expecting)) {
       this.#heard = false;
       this.#probing = false;
     } else if (this.#probing) {

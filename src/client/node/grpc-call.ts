@@ -7,7 +7,7 @@ import {
 import { Code, ConnectError } from "@connectrpc/connect";
 import { codeFromHttpStatus, findTrailerError } from "@connectrpc/connect/protocol-grpc";
 import { limits } from "../../common/limits.js";
-import { fromConnect, TurnstoreError, unreachable } from "../errors.js";
+import { aborted, fromConnect, TurnstoreError, unreachable } from "../errors.js";
 import type { Connection } from "./connection.js";
 
 export interface CallListener {
@@ -73,6 +73,13 @@ export class GrpcCall {
     this.#awaited = awaited;
     if (awaited) this.#connection.addWaiter();
     else this.#connection.removeWaiter();
+  }
+
+  /** Ends the call for its signal. One that was given up as unreachable takes its connection out of use. */
+  abort(signal: AbortSignal): void {
+    const error = aborted(signal);
+    if (!this.#ended && error.code === Code.Unavailable) this.#connection.close();
+    this.end(error);
   }
 
   /** Ends the call from this side. */

@@ -4,7 +4,7 @@ import { Code } from "@connectrpc/connect";
 import { ConversationService, ErrorReason } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
 import type { Attempt, Channel, HeaderMap } from "../channel.js";
-import { aborted, TurnstoreError, unreachable } from "../errors.js";
+import { TurnstoreError, unreachable } from "../errors.js";
 import { baseOf } from "../options.js";
 import { Connection } from "./connection.js";
 import { type CallListener, envelope, GrpcCall } from "./grpc-call.js";
@@ -48,7 +48,7 @@ export class GrpcChannel implements Channel {
     return new Promise((resolve, reject) => {
       const body = encode(method, request);
       let response: Message | undefined;
-      const abort = signal && (() => call.end(aborted(signal)));
+      const abort = signal && (() => call.abort(signal));
       const call = this.#call(method, headers, {
         message: (bytes) => {
           response = fromBinary(method.output, bytes);
@@ -85,7 +85,7 @@ export class GrpcChannel implements Channel {
         wake?.();
       },
     });
-    signal?.addEventListener("abort", () => call.end(aborted(signal)));
+    signal?.addEventListener("abort", () => call.abort(signal));
     send(call, method, requests, signal).catch((error: unknown) => {
       if (error instanceof TurnstoreError) call.end(error);
     });

@@ -1,4 +1,5 @@
 import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
+import { Code } from "@connectrpc/connect";
 import {
   ConversationService,
   type StreamAnswer,
@@ -10,7 +11,7 @@ import {
 import { limits } from "../../common/limits.js";
 import { Backoff } from "../backoff.js";
 import type { Attempt, HeaderMap } from "../channel.js";
-import { clientClosed, isTransient, TurnstoreError, unreachable } from "../errors.js";
+import { clientClosed, TurnstoreError, unreachable } from "../errors.js";
 import { type CallListener, envelope, type GrpcCall } from "./grpc-call.js";
 
 interface Host {
@@ -34,6 +35,8 @@ interface Write {
 const { append, appendDelta } = ConversationService.method;
 const frameBytes = 256 * 1024;
 const writesPerFrame = 256;
+/** A server takes only so many write streams, so an unused one is given back. */
+const idleMs = 5_000;
 
 export function ridesPipe(method: DescMethod): boolean {
   return method === append || method === appendDelta;
@@ -47,6 +50,7 @@ export class WritePipe {
   #unanswered: Write[] = [];
   #flushDue = false;
   #pause: NodeJS.Timeout | undefined;
+  #idle: NodeJS.Timeout | undefined;
   #retiring = false;
   #closed = false;
 
@@ -90,10 +94,7 @@ export class WritePipe {
     this.#flushDue = false;
     if (this.#pause || this.#unsent.length === 0) return;
     try {
-      this.#call ??= this.#host.open({
-        message: (bytes) => this.#onAnswers(bytes),
-        end: (error) => this.#onEnd(error),
-      });
+      this.#call ??= this.#open();
     } catch (error) {
       this.#onEnd(error);
       return;
@@ -116,6 +117,16 @@ export class WritePipe {
     call.stream.write(envelope(pieces));
   };
 
+  #open(): GrpcCall {
+    const call = this.#host.open({
+      message: (bytes) => this.#onAnswers(bytes),
+      end: (error) => {
+        if (call === this.#call) this.#onEnd(error);
+      },
+    });
+    return call;
+  }
+
   #onAnswers(bytes: Uint8Array): void {
     const { answers } = fromBinary(StreamAppendResponseSchema, bytes);
     this.#unanswered.splice(0, answers.length).forEach((write, index) => {
@@ -135,7 +146,7 @@ export class WritePipe {
     this.#unsent = [];
     for (const write of writes) {
       const { attempt } = write;
-      if (!isTransient(error)) {
+      if (!(error instanceof TurnstoreError) || error.code !== Code.Unavailable) {
         // The stream was refused, perhaps for one write's sake: let each get its own verdict.
         if (this.#closed) write.reject(clientClosed());
         else write.resolve(this.#host.alone(write.method, write.request, attempt));
@@ -156,13 +167,26 @@ export class WritePipe {
     this.#restIfIdle();
   }
 
+  get #busy(): boolean {
+    return this.#unanswered.length > 0 || this.#unsent.length > 0;
+  }
+
   #restIfIdle(): void {
-    if (this.#unanswered.length > 0 || this.#unsent.length > 0) return;
+    if (this.#busy) return;
+    const call = this.#call;
     if (this.#retiring) {
-      this.#call?.stream.end();
+      clearTimeout(this.#idle);
+      this.#hangUp();
       this.#host.retired();
+    } else {
+      this.#idle = this.#idle?.refresh() ?? setTimeout(() => this.#busy || this.#hangUp(), idleMs).unref();
     }
-    this.#call?.setAwaited(false);
+    call?.setAwaited(false);
+  }
+
+  #hangUp(): void {
+    this.#call?.stream.end();
+    this.#call = undefined;
   }
 }
 

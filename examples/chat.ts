@@ -1,0 +1,105 @@
+// A terminal chat with any OpenAI-compatible model. The history lives in Turnstore, so the same id goes on
+// where it stopped, and other windows can follow a reply as it is written. Ctrl-C stops a reply.
+//
+//   OPENAI_BASE_URL=http://127.0.0.1:11434/v1 OPENAI_MODEL=llama3.2 npx tsx examples/chat.ts my-chat
+import { createInterface } from "node:readline";
+import { createTurnstore, Format, IfBusy, type ReplyWriter, Role, textOf, userMessage } from "turnstore/node";
+
+const { OPENAI_BASE_URL, OPENAI_MODEL, OPENAI_API_KEY, TURNSTORE_URL, TURNSTORE_TOKEN } = process.env;
+const conversationId = process.argv[2] ?? "chat";
+if (!OPENAI_BASE_URL || !OPENAI_MODEL) {
+  console.error("Set OPENAI_BASE_URL and OPENAI_MODEL, and OPENAI_API_KEY if the model needs one.");
+  process.exit(2);
+}
+
+interface Chunk {
+  choices?: { delta?: { content?: string | null }; finish_reason?: string | null }[];
+  usage?: { prompt_tokens: number; completion_tokens: number } | null;
+}
+
+async function* complete(history: object, signal: AbortSignal): AsyncGenerator<Chunk> {
+  const response = await fetch(`${OPENAI_BASE_URL}/chat/completions`, {
+    method: "POST",
+    headers: { "content-type": "application/json", authorization: `Bearer ${OPENAI_API_KEY ?? "none"}` },
+    body: JSON.stringify({
+      ...history,
+      model: OPENAI_MODEL,
+      stream: true,
+      stream_options: { include_usage: true },
+    }),
+    signal,
+  });
+  if (!response.ok || !response.body)
+    throw new Error(`The model answered ${response.status}: ${await response.text()}`);
+  let rest = "";
+  for await (const text of response.body.pipeThrough(new TextDecoderStream())) {
+    const lines = (rest + text).split("\n");
+    rest = lines.pop() ?? "";
+    for (const line of lines) {
+      const data = line.startsWith("data:") ? line.slice(5).trim() : "";
+      if (data !== "" && data !== "[DONE]") yield JSON.parse(data);
+    }
+  }
+}
+
+const show = (text: string) => process.stdout.write(text.replace(/[^\P{Cc}\n\t]/gu, ""));
+
+async function relay(history: object, reply: ReplyWriter) {
+  let finishReason: string | undefined;
+  let spent: Chunk["usage"];
+  for await (const { choices, usage } of complete(history, reply.signal)) {
+    const text = choices?.[0]?.delta?.content ?? "";
+    reply.text(text);
+    show(text);
+    finishReason = choices?.[0]?.finish_reason ?? finishReason;
+    spent = usage ?? spent;
+  }
+  const usage = spent && {
+    inputTokens: BigInt(spent.prompt_tokens),
+    outputTokens: BigInt(spent.completion_tokens),
+  };
+  return { finishReason, usage: usage ?? undefined };
+}
+
+const client = createTurnstore({ url: TURNSTORE_URL, token: TURNSTORE_TOKEN });
+
+async function answer(question: string, signal: AbortSignal): Promise<void> {
+  // Typing in a second window cancels the answer that the first is writing.
+  const request = { conversationId, ifBusy: IfBusy.CANCEL };
+  await client.run(
+    request,
+    async (run) => {
+      await run.append(userMessage(question));
+      const context = await client.getContext({
+        conversationId,
+        format: Format.OPENAI_CHAT,
+        maxTokens: 8_000,
+      });
+      await run.reply((reply) => relay(JSON.parse(context.json), reply), { model: OPENAI_MODEL });
+    },
+    { signal },
+  );
+}
+
+for (const message of (await client.conversation(conversationId).load()).messages) {
+  show(`${message.role === Role.USER ? "> " : ""}${textOf(message)}\n`);
+}
+
+const terminal = createInterface({ input: process.stdin, output: process.stdout, prompt: "> " });
+let stop: AbortController | undefined;
+let open = true;
+terminal.on("SIGINT", () => (stop ? stop.abort() : terminal.close()));
+terminal.on("close", () => {
+  open = false;
+});
+terminal.prompt();
+for await (const line of terminal) {
+  if (line.trim() !== "") {
+    stop = new AbortController();
+    await answer(line, stop.signal).catch((error: Error) => show(` [${error.message}]`));
+    stop = undefined;
+    show("\n");
+  }
+  if (open) terminal.prompt();
+}
+await client.close();

@@ -1,0 +1,22 @@
+import { readFileSync } from "node:fs";
+import { transform } from "esbuild";
+import { expect, test } from "vitest";
+import * as turnstore from "../../src/client/node.js";
+import { projectRoot } from "../support/process.js";
+import { useServer } from "./support.js";
+
+const shared = useServer();
+
+test("the manual's snippets run, and print what their comments say", async () => {
+  const page = readFileSync(`${projectRoot}docs/client.md`, "utf8");
+  const source = [...page.matchAll(/```ts\n(.*?)```/gs)].map(([, code]) => code).join("");
+  const program = source
+    .replace(/import (\{.*\}) from "turnstore\/node"/, "const $1 = turnstore")
+    .replace("http://127.0.0.1:7420", shared.server.url);
+  const { code } = await transform(program, { loader: "ts" });
+  const printed = [];
+  const AsyncFunction = (async () => {}).constructor;
+  await AsyncFunction("turnstore", "console", code)(turnstore, { log: (line) => printed.push(String(line)) });
+  expect(printed).toEqual([...source.matchAll(/\); \/\/ (.*)/g)].map(([, comment]) => comment));
+  expect(printed).not.toEqual([]);
+});
