@@ -12,6 +12,7 @@ from agents.memory import SessionABC
 from turnstore import v1 as pb
 from turnstore._async.client import AsyncTurnstore
 from turnstore._errors import ConflictError, NotFoundError
+from turnstore._providers import entries_of
 
 __all__ = ["TurnstoreSession"]
 
@@ -49,7 +50,7 @@ class TurnstoreSession(SessionABC):
                 page = await self._page(
                     limit=min(limit or _PAGE_MESSAGES, _PAGE_MESSAGES), page_token=page_token
                 )
-                items[:0] = _items_of(page)
+                items[:0] = entries_of(json.loads(page.json))
                 if not (page_token := page.next_page_token):
                     break
             return items[-limit:] if limit else items
@@ -63,7 +64,8 @@ class TurnstoreSession(SessionABC):
         """Moves the head back. The item stays in the conversation's tree, as after an undo."""
         with suppress(NotFoundError):
             while last := await self._store.messages(self.session_id, limit=1):
-                items = _items_of(await self._page(limit=1, leaf_id=last[0].id))
+                page = await self._page(limit=1, leaf_id=last[0].id)
+                items: list[TResponseInputItem] = entries_of(json.loads(page.json))
                 with suppress(ConflictError):
                     await self._swap_head(last[0], items[:-1])
                     if items:
@@ -97,11 +99,3 @@ class TurnstoreSession(SessionABC):
         return await self._store.conversations.GetChain(
             pb.GetChainRequest(conversation_id=self.session_id, format=pb.FORMAT_OPENAI_RESPONSES, **fields)
         )
-
-
-def _items_of(page: pb.GetChainResponse) -> list[TResponseInputItem]:
-    body = json.loads(page.json or "{}")
-    items: list[TResponseInputItem] = body.get("input", [])
-    if instructions := body.get("instructions"):
-        items.insert(0, {"role": "system", "content": instructions})
-    return items

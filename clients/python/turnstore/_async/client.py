@@ -135,8 +135,7 @@ class AsyncTurnstore:
         response = await self.conversations.GetContext(
             pb.GetContextRequest(conversation_id=conversation_id, format=format_number(format), **options)
         )
-        body = json.loads(response.json)
-        return Context(body, response.token_count, response.cut_id, response.head_id, list(response.notes))
+        return Context(json.loads(response.json), response)
 
     def subscribe(
         self, conversation_id: str, **options: Unpack[SubscribeOptions]

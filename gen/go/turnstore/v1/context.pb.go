@@ -29,7 +29,8 @@ const (
 	OpenCalls_OPEN_CALLS_UNSPECIFIED OpenCalls = 0
 	// Give each an error result.
 	OpenCalls_OPEN_CALLS_ANSWER OpenCalls = 1
-	// Leave them open.
+	// Leave them open, for a caller that adds the results itself, or whose SDK
+	// runs a call once it is approved.
 	OpenCalls_OPEN_CALLS_KEEP OpenCalls = 2
 	// Fail with OPEN_TOOL_CALLS.
 	OpenCalls_OPEN_CALLS_REFUSE OpenCalls = 3
@@ -78,25 +79,33 @@ func (OpenCalls) EnumDescriptor() ([]byte, []int) {
 	return file_turnstore_v1_context_proto_rawDescGZIP(), []int{0}
 }
 
-// Asks what to send to the model next.
+// Asks what to send to the model next. The same chain and request give the same
+// bytes.
 type GetContextRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required.
 	ConversationId string `protobuf:"bytes,1,opt,name=conversation_id,json=conversationId,proto3" json:"conversation_id,omitempty"`
 	// Required.
 	Format Format `protobuf:"varint,2,opt,name=format,proto3,enum=turnstore.v1.Format" json:"format,omitempty"`
-	// The token budget. Default: none.
+	// The most that token_count may be. Whole turns are cut, oldest first, and
+	// then the newest turn's oldest steps. If the system prompt, the tools, the
+	// summary and that turn's user message do not fit: CONTEXT_DOES_NOT_FIT.
+	// Default: none, but a context over 64 MiB is LIMIT_EXCEEDED.
 	MaxTokens uint32 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
-	// The most messages, system prompt and summary aside. Default: no limit.
+	// The most entries in the format's list of messages, system messages and the
+	// summary aside. It cuts as max_tokens does. Default: no limit.
 	MaxMessages uint32 `protobuf:"varint,4,opt,name=max_messages,json=maxMessages,proto3" json:"max_messages,omitempty"`
 	// The chain's last message. Default: the head.
 	LeafId string `protobuf:"bytes,5,opt,name=leaf_id,json=leafId,proto3" json:"leaf_id,omitempty"`
 	// Use this agent's sidechain. Not with leaf_id.
 	AgentId string `protobuf:"bytes,6,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
-	// What to do with calls that are open at the very end.
+	// What to do with calls that are open at the very end. Earlier open calls
+	// always get an error result.
 	OpenCalls OpenCalls `protobuf:"varint,7,opt,name=open_calls,json=openCalls,proto3,enum=turnstore.v1.OpenCalls" json:"open_calls,omitempty"`
 	// An earlier response's cut_id: begin there while that still fits, so that
-	// the provider's prompt cache keeps hitting.
+	// the provider's prompt cache keeps hitting. Once it does not, the new cut
+	// leaves a quarter of the budget free where it can, so that it lasts, and a
+	// note says so. Default: as much as fits.
 	CutId         string `protobuf:"bytes,8,opt,name=cut_id,json=cutId,proto3" json:"cut_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -191,22 +200,37 @@ func (x *GetContextRequest) GetCutId() string {
 // A history that the provider accepts.
 type GetContextResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The request-body fields of that API, as a JSON object ready to merge.
+	// The request-body fields of that API, as a JSON object ready to merge: the
+	// messages, the system prompt, and the tool definitions if some were stored
+	// in this format. Never the model or other settings.
 	Json string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
-	// Its size in tokens.
+	// Its size in o200k_base tokens. That is close for OpenAI's text, and an
+	// estimate for other providers, media and encrypted reasoning.
 	TokenCount uint32 `protobuf:"varint,2,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
 	// Whatever was left out or changed.
 	Notes []*Note `protobuf:"bytes,3,rep,name=notes,proto3" json:"notes,omitempty"`
-	// Where the window begins.
+	// The message from which on nothing was cut. Pass it in the next request.
+	// Empty if the window holds no message.
 	CutId string `protobuf:"bytes,4,opt,name=cut_id,json=cutId,proto3" json:"cut_id,omitempty"`
 	// The version that was read.
 	Version uint64 `protobuf:"varint,5,opt,name=version,proto3" json:"version,omitempty"`
 	// The head at that version.
 	HeadId string `protobuf:"bytes,6,opt,name=head_id,json=headId,proto3" json:"head_id,omitempty"`
 	// The life that was read.
-	Uid           string `protobuf:"bytes,7,opt,name=uid,proto3" json:"uid,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	Uid string `protobuf:"bytes,7,opt,name=uid,proto3" json:"uid,omitempty"`
+	// The last message that was cut and that no summary covers; empty if there is
+	// none. To summarize: call GetContext with this as leaf_id, which gives the
+	// present summary and the messages after it; have a model condense that; then
+	// UpdateConversation with `summary`, this as summary_through_id, and this
+	// response's uid and version as expected_uid and expected_version. After
+	// CONFLICT, read the conversation: if its uid and summary_through_id are as
+	// before, the summary still holds and can be stored at the new version.
+	SummarizeThroughId string `protobuf:"bytes,8,opt,name=summarize_through_id,json=summarizeThroughId,proto3" json:"summarize_through_id,omitempty"`
+	// How many stored messages lie between the summary, or else the system prompt,
+	// and the cut: a measure of whether summarizing is worth it yet.
+	UnsummarizedMessages uint32 `protobuf:"varint,9,opt,name=unsummarized_messages,json=unsummarizedMessages,proto3" json:"unsummarized_messages,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *GetContextResponse) Reset() {
@@ -288,6 +312,20 @@ func (x *GetContextResponse) GetUid() string {
 	return ""
 }
 
+func (x *GetContextResponse) GetSummarizeThroughId() string {
+	if x != nil {
+		return x.SummarizeThroughId
+	}
+	return ""
+}
+
+func (x *GetContextResponse) GetUnsummarizedMessages() uint32 {
+	if x != nil {
+		return x.UnsummarizedMessages
+	}
+	return 0
+}
+
 var File_turnstore_v1_context_proto protoreflect.FileDescriptor
 
 const file_turnstore_v1_context_proto_rawDesc = "" +
@@ -303,7 +341,7 @@ const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\bagent_id\x18\x06 \x01(\tR\aagentId\x126\n" +
 	"\n" +
 	"open_calls\x18\a \x01(\x0e2\x17.turnstore.v1.OpenCallsR\topenCalls\x12\x15\n" +
-	"\x06cut_id\x18\b \x01(\tR\x05cutId\"\xcf\x01\n" +
+	"\x06cut_id\x18\b \x01(\tR\x05cutId\"\xb6\x02\n" +
 	"\x12GetContextResponse\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\tR\x04json\x12\x1f\n" +
 	"\vtoken_count\x18\x02 \x01(\rR\n" +
@@ -312,7 +350,9 @@ const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\x06cut_id\x18\x04 \x01(\tR\x05cutId\x12\x18\n" +
 	"\aversion\x18\x05 \x01(\x04R\aversion\x12\x17\n" +
 	"\ahead_id\x18\x06 \x01(\tR\x06headId\x12\x10\n" +
-	"\x03uid\x18\a \x01(\tR\x03uid*j\n" +
+	"\x03uid\x18\a \x01(\tR\x03uid\x120\n" +
+	"\x14summarize_through_id\x18\b \x01(\tR\x12summarizeThroughId\x123\n" +
+	"\x15unsummarized_messages\x18\t \x01(\rR\x14unsummarizedMessages*j\n" +
 	"\tOpenCalls\x12\x1a\n" +
 	"\x16OPEN_CALLS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11OPEN_CALLS_ANSWER\x10\x01\x12\x13\n" +

@@ -90,7 +90,8 @@ func (Format) EnumDescriptor() ([]byte, []int) {
 	return file_turnstore_v1_format_proto_rawDescGZIP(), []int{0}
 }
 
-// What a note reports.
+// What a note reports. A response holds at most 100 notes of a kind, and then
+// one that counts the rest. Stored messages are never changed.
 type NoteKind int32
 
 const (
@@ -98,17 +99,136 @@ const (
 	NoteKind_NOTE_KIND_UNSPECIFIED NoteKind = 0
 	// A lone surrogate was stored as U+FFFD.
 	NoteKind_NOTE_KIND_TEXT_REPLACED NoteKind = 1
+	// A response held several choices or candidates. The first was stored.
+	NoteKind_NOTE_KIND_CHOICES_IGNORED NoteKind = 2
+	// Blocks were stored as opaque, and the JSON looks like another format.
+	// Check the format that was given.
+	NoteKind_NOTE_KIND_FORMAT_DOUBTFUL NoteKind = 3
+	// Older messages did not fit the budget. A summary can stand in for them:
+	// see GetContextResponse.summarize_through_id.
+	NoteKind_NOTE_KIND_MESSAGES_CUT NoteKind = 4
+	// The oldest steps of a turn did not fit. Its user message was kept.
+	NoteKind_NOTE_KIND_STEPS_CUT NoteKind = 5
+	// Not even the newest step fitted beside its turn's user message, so the
+	// model will not see what it has just done and may do it again. Raise the
+	// budget, or replace the large message.
+	NoteKind_NOTE_KIND_NEWEST_STEP_CUT NoteKind = 6
+	// The request's cut_id no longer fits, or is not a place to begin on this
+	// chain. Use the response's from now on.
+	NoteKind_NOTE_KIND_CUT_MOVED NoteKind = 7
+	// The summary stands in for the messages through message_id.
+	NoteKind_NOTE_KIND_SUMMARY_USED NoteKind = 8
+	// The summary was not used: its last message is not on this chain.
+	NoteKind_NOTE_KIND_SUMMARY_IGNORED NoteKind = 9
+	// A late result was moved next to its call.
+	NoteKind_NOTE_KIND_RESULT_MOVED NoteKind = 10
+	// An open call was given an error result.
+	NoteKind_NOTE_KIND_RESULT_ADDED NoteKind = 11
+	// A result's call lies before the window or the page. A context leaves the
+	// result out; a page writes it without what only the call knows.
+	NoteKind_NOTE_KIND_RESULT_WITHOUT_CALL NoteKind = 12
+	// A call at the very end was left open, as asked. Add its result before
+	// sending.
+	NoteKind_NOTE_KIND_CALL_LEFT_OPEN NoteKind = 13
+	// A call's id or name was rewritten, in its result too, because the provider
+	// would refuse it. call_id is the stored id.
+	NoteKind_NOTE_KIND_CALL_REWRITTEN NoteKind = 14
+	// A call's arguments are not a JSON object, which this format needs. They
+	// were written as the string `arguments` of one.
+	NoteKind_NOTE_KIND_ARGUMENTS_WRAPPED NoteKind = 15
+	// Reasoning was left out: it is unsigned or another provider's, nothing
+	// follows it, or what its signature covers has changed.
+	NoteKind_NOTE_KIND_REASONING_LEFT_OUT NoteKind = 16
+	// Another provider's signature was left out. Its part was kept.
+	NoteKind_NOTE_KIND_SIGNATURE_LEFT_OUT NoteKind = 17
+	// A call that Gemini did not sign was given the signature that it accepts
+	// for such calls.
+	NoteKind_NOTE_KIND_SIGNATURE_ADDED NoteKind = 18
+	// An opaque block was left out.
+	NoteKind_NOTE_KIND_OPAQUE_LEFT_OUT NoteKind = 19
+	// The format has no place for this media, or the file is in another
+	// provider's store.
+	NoteKind_NOTE_KIND_MEDIA_LEFT_OUT NoteKind = 20
+	// Content went where the format has a place for it: a tool's media into a
+	// user message, a later system message into the system prompt, a text file
+	// into text.
+	NoteKind_NOTE_KIND_CONTENT_MOVED NoteKind = 21
+	// An empty block or message, trailing white space, or a repeat of the system
+	// prompt was left out.
+	NoteKind_NOTE_KIND_EMPTY_LEFT_OUT NoteKind = 22
+	// A reply is not whole. A context leaves out one that is still streaming, and
+	// keeps what arrived of one that was stopped. A half-written call is always
+	// left out.
+	NoteKind_NOTE_KIND_UNFINISHED_REPLY NoteKind = 23
+	// A few fixed words stand where the provider needs content and there is none.
+	NoteKind_NOTE_KIND_PLACEHOLDER_ADDED NoteKind = 24
+	// A provider's field that it would refuse here was left out, such as an item
+	// id without its reasoning item, or a fifth cache_control.
+	NoteKind_NOTE_KIND_FIELD_LEFT_OUT NoteKind = 25
+	// The context is empty, or ends on an assistant message where some of the
+	// provider's models refuse that. Add a user message before sending.
+	NoteKind_NOTE_KIND_NOTHING_TO_ANSWER NoteKind = 26
 )
 
 // Enum value maps for NoteKind.
 var (
 	NoteKind_name = map[int32]string{
-		0: "NOTE_KIND_UNSPECIFIED",
-		1: "NOTE_KIND_TEXT_REPLACED",
+		0:  "NOTE_KIND_UNSPECIFIED",
+		1:  "NOTE_KIND_TEXT_REPLACED",
+		2:  "NOTE_KIND_CHOICES_IGNORED",
+		3:  "NOTE_KIND_FORMAT_DOUBTFUL",
+		4:  "NOTE_KIND_MESSAGES_CUT",
+		5:  "NOTE_KIND_STEPS_CUT",
+		6:  "NOTE_KIND_NEWEST_STEP_CUT",
+		7:  "NOTE_KIND_CUT_MOVED",
+		8:  "NOTE_KIND_SUMMARY_USED",
+		9:  "NOTE_KIND_SUMMARY_IGNORED",
+		10: "NOTE_KIND_RESULT_MOVED",
+		11: "NOTE_KIND_RESULT_ADDED",
+		12: "NOTE_KIND_RESULT_WITHOUT_CALL",
+		13: "NOTE_KIND_CALL_LEFT_OPEN",
+		14: "NOTE_KIND_CALL_REWRITTEN",
+		15: "NOTE_KIND_ARGUMENTS_WRAPPED",
+		16: "NOTE_KIND_REASONING_LEFT_OUT",
+		17: "NOTE_KIND_SIGNATURE_LEFT_OUT",
+		18: "NOTE_KIND_SIGNATURE_ADDED",
+		19: "NOTE_KIND_OPAQUE_LEFT_OUT",
+		20: "NOTE_KIND_MEDIA_LEFT_OUT",
+		21: "NOTE_KIND_CONTENT_MOVED",
+		22: "NOTE_KIND_EMPTY_LEFT_OUT",
+		23: "NOTE_KIND_UNFINISHED_REPLY",
+		24: "NOTE_KIND_PLACEHOLDER_ADDED",
+		25: "NOTE_KIND_FIELD_LEFT_OUT",
+		26: "NOTE_KIND_NOTHING_TO_ANSWER",
 	}
 	NoteKind_value = map[string]int32{
-		"NOTE_KIND_UNSPECIFIED":   0,
-		"NOTE_KIND_TEXT_REPLACED": 1,
+		"NOTE_KIND_UNSPECIFIED":         0,
+		"NOTE_KIND_TEXT_REPLACED":       1,
+		"NOTE_KIND_CHOICES_IGNORED":     2,
+		"NOTE_KIND_FORMAT_DOUBTFUL":     3,
+		"NOTE_KIND_MESSAGES_CUT":        4,
+		"NOTE_KIND_STEPS_CUT":           5,
+		"NOTE_KIND_NEWEST_STEP_CUT":     6,
+		"NOTE_KIND_CUT_MOVED":           7,
+		"NOTE_KIND_SUMMARY_USED":        8,
+		"NOTE_KIND_SUMMARY_IGNORED":     9,
+		"NOTE_KIND_RESULT_MOVED":        10,
+		"NOTE_KIND_RESULT_ADDED":        11,
+		"NOTE_KIND_RESULT_WITHOUT_CALL": 12,
+		"NOTE_KIND_CALL_LEFT_OPEN":      13,
+		"NOTE_KIND_CALL_REWRITTEN":      14,
+		"NOTE_KIND_ARGUMENTS_WRAPPED":   15,
+		"NOTE_KIND_REASONING_LEFT_OUT":  16,
+		"NOTE_KIND_SIGNATURE_LEFT_OUT":  17,
+		"NOTE_KIND_SIGNATURE_ADDED":     18,
+		"NOTE_KIND_OPAQUE_LEFT_OUT":     19,
+		"NOTE_KIND_MEDIA_LEFT_OUT":      20,
+		"NOTE_KIND_CONTENT_MOVED":       21,
+		"NOTE_KIND_EMPTY_LEFT_OUT":      22,
+		"NOTE_KIND_UNFINISHED_REPLY":    23,
+		"NOTE_KIND_PLACEHOLDER_ADDED":   24,
+		"NOTE_KIND_FIELD_LEFT_OUT":      25,
+		"NOTE_KIND_NOTHING_TO_ANSWER":   26,
 	}
 )
 
@@ -143,9 +263,13 @@ func (NoteKind) EnumDescriptor() ([]byte, []int) {
 // in their own format and in no other.
 type ProviderFields struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The format that they came in. Required.
+	// The format that they came in. Default: none, for the caller's own data,
+	// which is kept and written in no format.
 	Format Format `protobuf:"varint,1,opt,name=format,proto3,enum=turnstore.v1.Format" json:"format,omitempty"`
-	// A JSON object, as text.
+	// A JSON object, as text, which is merged into the provider's message or
+	// block: `{"cache_control":{"type":"ephemeral"}}`. On a message or a part,
+	// the keys `$form` and `$absent` record how the original was spelt, and a
+	// provider's own key that begins with `$` has one more `$` in front.
 	Json          string `protobuf:"bytes,2,opt,name=json,proto3" json:"json,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -202,7 +326,10 @@ type ProviderInput struct {
 	Format Format `protobuf:"varint,1,opt,name=format,proto3,enum=turnstore.v1.Format" json:"format,omitempty"`
 	// A request body, a list of messages, one message, a JSON string (one user
 	// message), or that API's response object, whose usage, model and finish
-	// reason are taken too. Anything else: INVALID_ARGUMENT, naming the path.
+	// reason are taken too; its id and raw usage go in the last message's
+	// metadata_json. A list may hold response objects among its messages.
+	// Anything else: INVALID_ARGUMENT, naming the path. Nesting over 128, or over
+	// a million objects and lists: LIMIT_EXCEEDED.
 	Json string `protobuf:"bytes,2,opt,name=json,proto3" json:"json,omitempty"`
 	// As Message.parent_id, for the first message. Append only.
 	ParentId string `protobuf:"bytes,3,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
@@ -389,10 +516,36 @@ const file_turnstore_v1_format_proto_rawDesc = "" +
 	"\x10FORMAT_ANTHROPIC\x10\x03\x12\x11\n" +
 	"\rFORMAT_GEMINI\x10\x04\x12\x11\n" +
 	"\rFORMAT_AI_SDK\x10\x05\x12\x14\n" +
-	"\x10FORMAT_AI_SDK_UI\x10\x06*B\n" +
+	"\x10FORMAT_AI_SDK_UI\x10\x06*\xbb\x06\n" +
 	"\bNoteKind\x12\x19\n" +
 	"\x15NOTE_KIND_UNSPECIFIED\x10\x00\x12\x1b\n" +
-	"\x17NOTE_KIND_TEXT_REPLACED\x10\x01B\x9f\x01\n" +
+	"\x17NOTE_KIND_TEXT_REPLACED\x10\x01\x12\x1d\n" +
+	"\x19NOTE_KIND_CHOICES_IGNORED\x10\x02\x12\x1d\n" +
+	"\x19NOTE_KIND_FORMAT_DOUBTFUL\x10\x03\x12\x1a\n" +
+	"\x16NOTE_KIND_MESSAGES_CUT\x10\x04\x12\x17\n" +
+	"\x13NOTE_KIND_STEPS_CUT\x10\x05\x12\x1d\n" +
+	"\x19NOTE_KIND_NEWEST_STEP_CUT\x10\x06\x12\x17\n" +
+	"\x13NOTE_KIND_CUT_MOVED\x10\a\x12\x1a\n" +
+	"\x16NOTE_KIND_SUMMARY_USED\x10\b\x12\x1d\n" +
+	"\x19NOTE_KIND_SUMMARY_IGNORED\x10\t\x12\x1a\n" +
+	"\x16NOTE_KIND_RESULT_MOVED\x10\n" +
+	"\x12\x1a\n" +
+	"\x16NOTE_KIND_RESULT_ADDED\x10\v\x12!\n" +
+	"\x1dNOTE_KIND_RESULT_WITHOUT_CALL\x10\f\x12\x1c\n" +
+	"\x18NOTE_KIND_CALL_LEFT_OPEN\x10\r\x12\x1c\n" +
+	"\x18NOTE_KIND_CALL_REWRITTEN\x10\x0e\x12\x1f\n" +
+	"\x1bNOTE_KIND_ARGUMENTS_WRAPPED\x10\x0f\x12 \n" +
+	"\x1cNOTE_KIND_REASONING_LEFT_OUT\x10\x10\x12 \n" +
+	"\x1cNOTE_KIND_SIGNATURE_LEFT_OUT\x10\x11\x12\x1d\n" +
+	"\x19NOTE_KIND_SIGNATURE_ADDED\x10\x12\x12\x1d\n" +
+	"\x19NOTE_KIND_OPAQUE_LEFT_OUT\x10\x13\x12\x1c\n" +
+	"\x18NOTE_KIND_MEDIA_LEFT_OUT\x10\x14\x12\x1b\n" +
+	"\x17NOTE_KIND_CONTENT_MOVED\x10\x15\x12\x1c\n" +
+	"\x18NOTE_KIND_EMPTY_LEFT_OUT\x10\x16\x12\x1e\n" +
+	"\x1aNOTE_KIND_UNFINISHED_REPLY\x10\x17\x12\x1f\n" +
+	"\x1bNOTE_KIND_PLACEHOLDER_ADDED\x10\x18\x12\x1c\n" +
+	"\x18NOTE_KIND_FIELD_LEFT_OUT\x10\x19\x12\x1f\n" +
+	"\x1bNOTE_KIND_NOTHING_TO_ANSWER\x10\x1aB\x9f\x01\n" +
 	"\x10com.turnstore.v1B\vFormatProtoP\x01Z-turnstore.invalid/go/turnstore/v1;turnstorev1\xa2\x02\x03TXX\xaa\x02\fTurnstore.V1\xca\x02\fTurnstore\\V1\xe2\x02\x18Turnstore\\V1\\GPBMetadata\xea\x02\rTurnstore::V1b\x06proto3"
 
 var (

@@ -895,7 +895,8 @@ func (*Media_FileId) isMedia_Source() {}
 // A provider's block, kept whole. Its server-side tools are among them.
 type Opaque struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The only format that it is written back in. Required.
+	// The only format that it is written back in. Default: none, for the
+	// caller's own block, which is kept and written in no format.
 	Format Format `protobuf:"varint,1,opt,name=format,proto3,enum=turnstore.v1.Format" json:"format,omitempty"`
 	// The block, as JSON text.
 	Json          string `protobuf:"bytes,2,opt,name=json,proto3" json:"json,omitempty"`

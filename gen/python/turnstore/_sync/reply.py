@@ -7,6 +7,8 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+import grpc
+
 from turnstore import _threads as runtime
 from turnstore import v1 as pb
 from turnstore._deltas import DeltaQueue
@@ -174,10 +176,23 @@ class Reply:
                 finish=finish,
             )
             try:
-                self._stub.AppendDelta(request)
+                _check_ownership(request, self._stub.AppendDelta(request))
             except Exception as error:
                 self._failure = error
                 raise
             self._index += len(self._unanswered)
             self._unanswered = []
             self._finished = finish is not None
+
+
+def _check_ownership(request: pb.AppendDeltaRequest, answer: pb.AppendDeltaResponse) -> None:
+    """The server accepts what looks like a resend, so only its answer tells of another writer."""
+    status = pb.MESSAGE_STATUS_STREAMING
+    if request.HasField("finish"):
+        status = request.finish.status or pb.MESSAGE_STATUS_COMPLETE
+    if (answer.status, answer.next_index) != (status, request.index + len(request.deltas)):
+        raise RunLostError(
+            grpc.StatusCode.FAILED_PRECONDITION,
+            "the reply has been ended or taken over by another writer; stop writing",
+            pb.ErrorDetail(reason=pb.ERROR_REASON_RUN_ENDED),
+        )

@@ -31,7 +31,9 @@ class _OpenCallsEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     OPEN_CALLS_ANSWER: _OpenCalls.ValueType  # 1
     """Give each an error result."""
     OPEN_CALLS_KEEP: _OpenCalls.ValueType  # 2
-    """Leave them open."""
+    """Leave them open, for a caller that adds the results itself, or whose SDK
+    runs a call once it is approved.
+    """
     OPEN_CALLS_REFUSE: _OpenCalls.ValueType  # 3
     """Fail with OPEN_TOOL_CALLS."""
 
@@ -43,14 +45,18 @@ OPEN_CALLS_UNSPECIFIED: OpenCalls.ValueType  # 0
 OPEN_CALLS_ANSWER: OpenCalls.ValueType  # 1
 """Give each an error result."""
 OPEN_CALLS_KEEP: OpenCalls.ValueType  # 2
-"""Leave them open."""
+"""Leave them open, for a caller that adds the results itself, or whose SDK
+runs a call once it is approved.
+"""
 OPEN_CALLS_REFUSE: OpenCalls.ValueType  # 3
 """Fail with OPEN_TOOL_CALLS."""
 global___OpenCalls = OpenCalls
 
 @typing.final
 class GetContextRequest(google.protobuf.message.Message):
-    """Asks what to send to the model next."""
+    """Asks what to send to the model next. The same chain and request give the same
+    bytes.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -67,18 +73,28 @@ class GetContextRequest(google.protobuf.message.Message):
     format: turnstore.v1.format_pb2.Format.ValueType
     """Required."""
     max_tokens: builtins.int
-    """The token budget. Default: none."""
+    """The most that token_count may be. Whole turns are cut, oldest first, and
+    then the newest turn's oldest steps. If the system prompt, the tools, the
+    summary and that turn's user message do not fit: CONTEXT_DOES_NOT_FIT.
+    Default: none, but a context over 64 MiB is LIMIT_EXCEEDED.
+    """
     max_messages: builtins.int
-    """The most messages, system prompt and summary aside. Default: no limit."""
+    """The most entries in the format's list of messages, system messages and the
+    summary aside. It cuts as max_tokens does. Default: no limit.
+    """
     leaf_id: builtins.str
     """The chain's last message. Default: the head."""
     agent_id: builtins.str
     """Use this agent's sidechain. Not with leaf_id."""
     open_calls: global___OpenCalls.ValueType
-    """What to do with calls that are open at the very end."""
+    """What to do with calls that are open at the very end. Earlier open calls
+    always get an error result.
+    """
     cut_id: builtins.str
     """An earlier response's cut_id: begin there while that still fits, so that
-    the provider's prompt cache keeps hitting.
+    the provider's prompt cache keeps hitting. Once it does not, the new cut
+    leaves a quarter of the budget free where it can, so that it lasts, and a
+    note says so. Default: as much as fits.
     """
     def __init__(
         self,
@@ -109,18 +125,40 @@ class GetContextResponse(google.protobuf.message.Message):
     VERSION_FIELD_NUMBER: builtins.int
     HEAD_ID_FIELD_NUMBER: builtins.int
     UID_FIELD_NUMBER: builtins.int
+    SUMMARIZE_THROUGH_ID_FIELD_NUMBER: builtins.int
+    UNSUMMARIZED_MESSAGES_FIELD_NUMBER: builtins.int
     json: builtins.str
-    """The request-body fields of that API, as a JSON object ready to merge."""
+    """The request-body fields of that API, as a JSON object ready to merge: the
+    messages, the system prompt, and the tool definitions if some were stored
+    in this format. Never the model or other settings.
+    """
     token_count: builtins.int
-    """Its size in tokens."""
+    """Its size in o200k_base tokens. That is close for OpenAI's text, and an
+    estimate for other providers, media and encrypted reasoning.
+    """
     cut_id: builtins.str
-    """Where the window begins."""
+    """The message from which on nothing was cut. Pass it in the next request.
+    Empty if the window holds no message.
+    """
     version: builtins.int
     """The version that was read."""
     head_id: builtins.str
     """The head at that version."""
     uid: builtins.str
     """The life that was read."""
+    summarize_through_id: builtins.str
+    """The last message that was cut and that no summary covers; empty if there is
+    none. To summarize: call GetContext with this as leaf_id, which gives the
+    present summary and the messages after it; have a model condense that; then
+    UpdateConversation with `summary`, this as summary_through_id, and this
+    response's uid and version as expected_uid and expected_version. After
+    CONFLICT, read the conversation: if its uid and summary_through_id are as
+    before, the summary still holds and can be stored at the new version.
+    """
+    unsummarized_messages: builtins.int
+    """How many stored messages lie between the summary, or else the system prompt,
+    and the cut: a measure of whether summarizing is worth it yet.
+    """
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.format_pb2.Note]:
         """Whatever was left out or changed."""
@@ -135,7 +173,9 @@ class GetContextResponse(google.protobuf.message.Message):
         version: builtins.int = ...,
         head_id: builtins.str = ...,
         uid: builtins.str = ...,
+        summarize_through_id: builtins.str = ...,
+        unsummarized_messages: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cut_id", b"cut_id", "head_id", b"head_id", "json", b"json", "notes", b"notes", "token_count", b"token_count", "uid", b"uid", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cut_id", b"cut_id", "head_id", b"head_id", "json", b"json", "notes", b"notes", "summarize_through_id", b"summarize_through_id", "token_count", b"token_count", "uid", b"uid", "unsummarized_messages", b"unsummarized_messages", "version", b"version"]) -> None: ...
 
 global___GetContextResponse = GetContextResponse

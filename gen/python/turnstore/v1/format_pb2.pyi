@@ -67,14 +67,186 @@ class _NoteKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     """Never sent."""
     NOTE_KIND_TEXT_REPLACED: _NoteKind.ValueType  # 1
     """A lone surrogate was stored as U+FFFD."""
+    NOTE_KIND_CHOICES_IGNORED: _NoteKind.ValueType  # 2
+    """A response held several choices or candidates. The first was stored."""
+    NOTE_KIND_FORMAT_DOUBTFUL: _NoteKind.ValueType  # 3
+    """Blocks were stored as opaque, and the JSON looks like another format.
+    Check the format that was given.
+    """
+    NOTE_KIND_MESSAGES_CUT: _NoteKind.ValueType  # 4
+    """Older messages did not fit the budget. A summary can stand in for them:
+    see GetContextResponse.summarize_through_id.
+    """
+    NOTE_KIND_STEPS_CUT: _NoteKind.ValueType  # 5
+    """The oldest steps of a turn did not fit. Its user message was kept."""
+    NOTE_KIND_NEWEST_STEP_CUT: _NoteKind.ValueType  # 6
+    """Not even the newest step fitted beside its turn's user message, so the
+    model will not see what it has just done and may do it again. Raise the
+    budget, or replace the large message.
+    """
+    NOTE_KIND_CUT_MOVED: _NoteKind.ValueType  # 7
+    """The request's cut_id no longer fits, or is not a place to begin on this
+    chain. Use the response's from now on.
+    """
+    NOTE_KIND_SUMMARY_USED: _NoteKind.ValueType  # 8
+    """The summary stands in for the messages through message_id."""
+    NOTE_KIND_SUMMARY_IGNORED: _NoteKind.ValueType  # 9
+    """The summary was not used: its last message is not on this chain."""
+    NOTE_KIND_RESULT_MOVED: _NoteKind.ValueType  # 10
+    """A late result was moved next to its call."""
+    NOTE_KIND_RESULT_ADDED: _NoteKind.ValueType  # 11
+    """An open call was given an error result."""
+    NOTE_KIND_RESULT_WITHOUT_CALL: _NoteKind.ValueType  # 12
+    """A result's call lies before the window or the page. A context leaves the
+    result out; a page writes it without what only the call knows.
+    """
+    NOTE_KIND_CALL_LEFT_OPEN: _NoteKind.ValueType  # 13
+    """A call at the very end was left open, as asked. Add its result before
+    sending.
+    """
+    NOTE_KIND_CALL_REWRITTEN: _NoteKind.ValueType  # 14
+    """A call's id or name was rewritten, in its result too, because the provider
+    would refuse it. call_id is the stored id.
+    """
+    NOTE_KIND_ARGUMENTS_WRAPPED: _NoteKind.ValueType  # 15
+    """A call's arguments are not a JSON object, which this format needs. They
+    were written as the string `arguments` of one.
+    """
+    NOTE_KIND_REASONING_LEFT_OUT: _NoteKind.ValueType  # 16
+    """Reasoning was left out: it is unsigned or another provider's, nothing
+    follows it, or what its signature covers has changed.
+    """
+    NOTE_KIND_SIGNATURE_LEFT_OUT: _NoteKind.ValueType  # 17
+    """Another provider's signature was left out. Its part was kept."""
+    NOTE_KIND_SIGNATURE_ADDED: _NoteKind.ValueType  # 18
+    """A call that Gemini did not sign was given the signature that it accepts
+    for such calls.
+    """
+    NOTE_KIND_OPAQUE_LEFT_OUT: _NoteKind.ValueType  # 19
+    """An opaque block was left out."""
+    NOTE_KIND_MEDIA_LEFT_OUT: _NoteKind.ValueType  # 20
+    """The format has no place for this media, or the file is in another
+    provider's store.
+    """
+    NOTE_KIND_CONTENT_MOVED: _NoteKind.ValueType  # 21
+    """Content went where the format has a place for it: a tool's media into a
+    user message, a later system message into the system prompt, a text file
+    into text.
+    """
+    NOTE_KIND_EMPTY_LEFT_OUT: _NoteKind.ValueType  # 22
+    """An empty block or message, trailing white space, or a repeat of the system
+    prompt was left out.
+    """
+    NOTE_KIND_UNFINISHED_REPLY: _NoteKind.ValueType  # 23
+    """A reply is not whole. A context leaves out one that is still streaming, and
+    keeps what arrived of one that was stopped. A half-written call is always
+    left out.
+    """
+    NOTE_KIND_PLACEHOLDER_ADDED: _NoteKind.ValueType  # 24
+    """A few fixed words stand where the provider needs content and there is none."""
+    NOTE_KIND_FIELD_LEFT_OUT: _NoteKind.ValueType  # 25
+    """A provider's field that it would refuse here was left out, such as an item
+    id without its reasoning item, or a fifth cache_control.
+    """
+    NOTE_KIND_NOTHING_TO_ANSWER: _NoteKind.ValueType  # 26
+    """The context is empty, or ends on an assistant message where some of the
+    provider's models refuse that. Add a user message before sending.
+    """
 
 class NoteKind(_NoteKind, metaclass=_NoteKindEnumTypeWrapper):
-    """What a note reports."""
+    """What a note reports. A response holds at most 100 notes of a kind, and then
+    one that counts the rest. Stored messages are never changed.
+    """
 
 NOTE_KIND_UNSPECIFIED: NoteKind.ValueType  # 0
 """Never sent."""
 NOTE_KIND_TEXT_REPLACED: NoteKind.ValueType  # 1
 """A lone surrogate was stored as U+FFFD."""
+NOTE_KIND_CHOICES_IGNORED: NoteKind.ValueType  # 2
+"""A response held several choices or candidates. The first was stored."""
+NOTE_KIND_FORMAT_DOUBTFUL: NoteKind.ValueType  # 3
+"""Blocks were stored as opaque, and the JSON looks like another format.
+Check the format that was given.
+"""
+NOTE_KIND_MESSAGES_CUT: NoteKind.ValueType  # 4
+"""Older messages did not fit the budget. A summary can stand in for them:
+see GetContextResponse.summarize_through_id.
+"""
+NOTE_KIND_STEPS_CUT: NoteKind.ValueType  # 5
+"""The oldest steps of a turn did not fit. Its user message was kept."""
+NOTE_KIND_NEWEST_STEP_CUT: NoteKind.ValueType  # 6
+"""Not even the newest step fitted beside its turn's user message, so the
+model will not see what it has just done and may do it again. Raise the
+budget, or replace the large message.
+"""
+NOTE_KIND_CUT_MOVED: NoteKind.ValueType  # 7
+"""The request's cut_id no longer fits, or is not a place to begin on this
+chain. Use the response's from now on.
+"""
+NOTE_KIND_SUMMARY_USED: NoteKind.ValueType  # 8
+"""The summary stands in for the messages through message_id."""
+NOTE_KIND_SUMMARY_IGNORED: NoteKind.ValueType  # 9
+"""The summary was not used: its last message is not on this chain."""
+NOTE_KIND_RESULT_MOVED: NoteKind.ValueType  # 10
+"""A late result was moved next to its call."""
+NOTE_KIND_RESULT_ADDED: NoteKind.ValueType  # 11
+"""An open call was given an error result."""
+NOTE_KIND_RESULT_WITHOUT_CALL: NoteKind.ValueType  # 12
+"""A result's call lies before the window or the page. A context leaves the
+result out; a page writes it without what only the call knows.
+"""
+NOTE_KIND_CALL_LEFT_OPEN: NoteKind.ValueType  # 13
+"""A call at the very end was left open, as asked. Add its result before
+sending.
+"""
+NOTE_KIND_CALL_REWRITTEN: NoteKind.ValueType  # 14
+"""A call's id or name was rewritten, in its result too, because the provider
+would refuse it. call_id is the stored id.
+"""
+NOTE_KIND_ARGUMENTS_WRAPPED: NoteKind.ValueType  # 15
+"""A call's arguments are not a JSON object, which this format needs. They
+were written as the string `arguments` of one.
+"""
+NOTE_KIND_REASONING_LEFT_OUT: NoteKind.ValueType  # 16
+"""Reasoning was left out: it is unsigned or another provider's, nothing
+follows it, or what its signature covers has changed.
+"""
+NOTE_KIND_SIGNATURE_LEFT_OUT: NoteKind.ValueType  # 17
+"""Another provider's signature was left out. Its part was kept."""
+NOTE_KIND_SIGNATURE_ADDED: NoteKind.ValueType  # 18
+"""A call that Gemini did not sign was given the signature that it accepts
+for such calls.
+"""
+NOTE_KIND_OPAQUE_LEFT_OUT: NoteKind.ValueType  # 19
+"""An opaque block was left out."""
+NOTE_KIND_MEDIA_LEFT_OUT: NoteKind.ValueType  # 20
+"""The format has no place for this media, or the file is in another
+provider's store.
+"""
+NOTE_KIND_CONTENT_MOVED: NoteKind.ValueType  # 21
+"""Content went where the format has a place for it: a tool's media into a
+user message, a later system message into the system prompt, a text file
+into text.
+"""
+NOTE_KIND_EMPTY_LEFT_OUT: NoteKind.ValueType  # 22
+"""An empty block or message, trailing white space, or a repeat of the system
+prompt was left out.
+"""
+NOTE_KIND_UNFINISHED_REPLY: NoteKind.ValueType  # 23
+"""A reply is not whole. A context leaves out one that is still streaming, and
+keeps what arrived of one that was stopped. A half-written call is always
+left out.
+"""
+NOTE_KIND_PLACEHOLDER_ADDED: NoteKind.ValueType  # 24
+"""A few fixed words stand where the provider needs content and there is none."""
+NOTE_KIND_FIELD_LEFT_OUT: NoteKind.ValueType  # 25
+"""A provider's field that it would refuse here was left out, such as an item
+id without its reasoning item, or a fifth cache_control.
+"""
+NOTE_KIND_NOTHING_TO_ANSWER: NoteKind.ValueType  # 26
+"""The context is empty, or ends on an assistant message where some of the
+provider's models refuse that. Add a user message before sending.
+"""
 global___NoteKind = NoteKind
 
 @typing.final
@@ -88,9 +260,15 @@ class ProviderFields(google.protobuf.message.Message):
     FORMAT_FIELD_NUMBER: builtins.int
     JSON_FIELD_NUMBER: builtins.int
     format: global___Format.ValueType
-    """The format that they came in. Required."""
+    """The format that they came in. Default: none, for the caller's own data,
+    which is kept and written in no format.
+    """
     json: builtins.str
-    """A JSON object, as text."""
+    """A JSON object, as text, which is merged into the provider's message or
+    block: `{"cache_control":{"type":"ephemeral"}}`. On a message or a part,
+    the keys `$form` and `$absent` record how the original was spelt, and a
+    provider's own key that begins with `$` has one more `$` in front.
+    """
     def __init__(
         self,
         *,
@@ -118,7 +296,10 @@ class ProviderInput(google.protobuf.message.Message):
     json: builtins.str
     """A request body, a list of messages, one message, a JSON string (one user
     message), or that API's response object, whose usage, model and finish
-    reason are taken too. Anything else: INVALID_ARGUMENT, naming the path.
+    reason are taken too; its id and raw usage go in the last message's
+    metadata_json. A list may hold response objects among its messages.
+    Anything else: INVALID_ARGUMENT, naming the path. Nesting over 128, or over
+    a million objects and lists: LIMIT_EXCEEDED.
     """
     parent_id: builtins.str
     """As Message.parent_id, for the first message. Append only."""

@@ -403,7 +403,9 @@ class Opaque(google.protobuf.message.Message):
     FORMAT_FIELD_NUMBER: builtins.int
     JSON_FIELD_NUMBER: builtins.int
     format: turnstore.v1.format_pb2.Format.ValueType
-    """The only format that it is written back in. Required."""
+    """The only format that it is written back in. Default: none, for the
+    caller's own block, which is kept and written in no format.
+    """
     json: builtins.str
     """The block, as JSON text."""
     def __init__(

@@ -1,0 +1,180 @@
+import { spawn } from "node:child_process";
+import { once } from "node:events";
+import { mkdtempSync, rmSync } from "node:fs";
+import { createServer } from "node:http";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { createInterface } from "node:readline";
+import { create, fromJsonString } from "@bufbuild/protobuf";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
+import {
+  createTurnstore,
+  Format,
+  MessageStatus,
+  PartSchema,
+  SubscribeResponseSchema,
+} from "../../src/client/node.js";
+import { applyDelta } from "../../src/common/deltas.js";
+import { startTestServer } from "../../src/testing/index.js";
+import { projectRoot } from "../support/process.js";
+import { type SpawnedServer, spawnServer } from "../support/server.js";
+import { goExamples, hasToolchain, python, run } from "./toolchain.js";
+
+const SLOW = 240_000;
+
+describe.skipIf(!hasToolchain())("Python and Go", () => {
+  let folder: string;
+  let server: SpawnedServer;
+  let env: Record<string, string>;
+
+  beforeAll(async () => {
+    folder = mkdtempSync(join(tmpdir(), "turnstore-"));
+    // Built afresh, so that what is tested is the source and not the last setup's copy of it.
+    const packages = join(folder, "site-packages");
+    const offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"];
+    const installing = run(python, ["-m", "pip", "install", ...offline, "--target", packages, "."]);
+    const building = run("go", ["-C", "examples/go", "build", "-o", goExamples, "./..."]);
+    const starting = spawnServer({ store: join(folder, "store") }).then((started) => {
+      server = started;
+    });
+    await Promise.all([installing, building, starting]);
+    env = {
+      PYTHONPATH: [packages, process.env.PYTHONPATH].filter(Boolean).join(delimiter),
+      PYTHONUTF8: "1",
+      OPENAI_AGENTS_DISABLE_TRACING: "1",
+      TURNSTORE_URL: server.grpcUrl,
+      TURNSTORE_TOKEN: "",
+    };
+  }, SLOW);
+
+  afterAll(async () => {
+    await server?.stop();
+    rmSync(folder, { recursive: true, force: true });
+  });
+
+  function start(program: string, args: string[], url: string) {
+    const child = spawn(program, args, {
+      env: { ...process.env, ...env, TURNSTORE_URL: url },
+      stdio: ["pipe", "pipe", "inherit"],
+    });
+    onTestFinished(() => void child.kill("SIGKILL"));
+    return { child, exitCode: once(child, "close").then(([code]) => code) };
+  }
+
+  async function startSecureServer() {
+    const [tlsCert, tlsKey] = [join(folder, "cert.pem"), join(folder, "key.pem")];
+    const request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test";
+    const names = ["-addext", "subjectAltName=IP:127.0.0.1"];
+    await run("openssl", [...request.split(" "), ...names, "-out", tlsCert, "-keyout", tlsKey]);
+    const operatorToken = crypto.randomUUID();
+    const secure = await startTestServer({ tlsCert, tlsKey, operatorToken });
+    onTestFinished(() => secure.close());
+    return { SECURE_URL: secure.grpcUrl, SECURE_TOKEN: operatorToken, SECURE_CERTIFICATE: tlsCert };
+  }
+
+  test(
+    "Python streams a call, Go answers it, and TypeScript reads a branch: every byte is equal",
+    async () => {
+      const conversationId = "three 😀";
+      const text = "a\u0000b 😀 é e\u0301 \u2028 \ufeff";
+      const json = `{"z": 9007199254740993, "1": 1.10,"text":${JSON.stringify(text)},"n":-18446744073709551617}`;
+      const call = create(PartSchema, {
+        kind: { case: "toolCall", value: { id: "c1", name: "echo", arguments: json } },
+      });
+      const [prose, data] = [
+        create(PartSchema, { kind: { case: "text", value: text } }),
+        create(PartSchema, { kind: { case: "json", value: json } }),
+      ];
+
+      const go = start(`${goExamples}worker`, [conversationId], server.url);
+      const frames = [];
+      createInterface(go.child.stdout).on("line", (line) => {
+        frames.push(fromJsonString(SubscribeResponseSchema, line).frame);
+      });
+      const events = () => frames.filter((frame) => frame.case === "event").map((frame) => frame.value);
+      const partsSeenLive = () =>
+        frames.reduce((parts, frame) => {
+          if (frame.case === "reply") return [...frame.value.parts];
+          if (frame.case === "deltas") for (const delta of frame.value.deltas) applyDelta(parts, delta);
+          return parts;
+        }, []);
+      const eventually = (check: () => void) => vi.waitFor(check, { timeout: 50_000 });
+
+      const writer = start(
+        python,
+        [`${projectRoot}test/languages/python/stream_reply.py`, conversationId],
+        server.grpcUrl,
+      );
+      const write = (...step: string[]) => writer.child.stdin.write(`${JSON.stringify(step)}\n`);
+      // One UTF-16 unit a chunk, which cuts each emoji in two.
+      for (const unit of text.split("")) write("text", unit);
+      await eventually(() => expect(partsSeenLive()).toEqual([prose]));
+
+      const restarted = server.restart();
+      write("tool_call", "c1", "echo");
+      for (const unit of json.split("")) write("arguments", unit);
+      await restarted;
+      await eventually(() => expect(partsSeenLive()).toEqual([prose, call]));
+      writer.child.stdin.end();
+      expect(await writer.exitCode).toBe(0);
+      await eventually(() => expect(events()).toHaveLength(3));
+
+      const client = createTurnstore({ url: server.url });
+      onTestFinished(() => client.close());
+      await client.branch({ conversationId, newConversationId: "branch" });
+      await client.deleteConversation({ conversationId });
+      expect(await go.exitCode).toBe(0);
+      expect(events().map((event) => event.version)).toEqual([1n, 2n, 3n, 4n]);
+
+      const { messages, openToolCalls } = await client.getChain({ conversationId: "branch" });
+      const result = create(PartSchema, {
+        kind: { case: "toolResult", value: { callId: "c1", parts: [prose, data] } },
+      });
+      expect(messages.map(({ parts, status }) => [parts, status])).toEqual([
+        [[prose, call], MessageStatus.COMPLETE],
+        [[result], MessageStatus.COMPLETE],
+      ]);
+      expect(messages).toEqual(
+        events()
+          .slice(1, 3)
+          .flatMap((event) => event.messages),
+      );
+      expect(openToolCalls).toEqual([]);
+      const asChat = await client.getChain({ conversationId: "branch", format: Format.OPENAI_CHAT });
+      expect(JSON.parse(asChat.json).messages[0].tool_calls[0].function.arguments).toBe(json);
+    },
+    SLOW,
+  );
+
+  test("the Go tour appends, streams and resumes", async () => {
+    expect((await run(`${goExamples}tour`, [], env)).split("\n")).toEqual([
+      "asked: Weather in Oslo?",
+      "version 2 EVENT_KIND_APPENDED It is 3 °C.",
+      "version 3 EVENT_KIND_REPLY_FINISHED It is 3 °C.",
+      "conflict: it is at version 3",
+      "",
+    ]);
+  });
+
+  test(
+    "the Python client, its Agents SDK session and its snippets pass their own tests",
+    async () => {
+      const restarter = createServer(async (_, response) => {
+        await server.kill();
+        await server.restart();
+        response.end();
+      }).listen(0, "127.0.0.1");
+      onTestFinished(() => void restarter.close());
+      await once(restarter, "listening");
+
+      const report = await run(python, ["-m", "pytest", "-q", "--tb=short", "-p", "no:cacheprovider"], {
+        ...env,
+        ...(await startSecureServer()),
+        MAIN_URL: server.url,
+        RESTART_ADDRESS: `127.0.0.1:${restarter.address().port}`,
+      });
+      expect(report).toMatch(/^\d+ passed in /m);
+    },
+    SLOW,
+  );
+});

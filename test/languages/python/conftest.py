@@ -1,0 +1,122 @@
+"""These tests are started by ../clients.test.ts, which runs the servers and names them in the environment."""
+
+import contextlib
+import http.client
+import os
+import socket
+import threading
+import time
+import uuid
+from urllib.parse import urlsplit
+
+import pytest
+
+from turnstore import Turnstore
+
+
+@pytest.fixture(scope="session")
+def store():
+    with Turnstore(retry_for=50) as store:
+        yield store
+
+
+@pytest.fixture
+def cid():
+    return uuid.uuid4().hex
+
+
+@pytest.fixture
+def restart_server():
+    def restart():
+        with contextlib.closing(http.client.HTTPConnection(os.environ["RESTART_ADDRESS"])) as control:
+            control.request("POST", "/")
+            assert control.getresponse().status == 200
+
+    return restart
+
+
+@pytest.fixture
+def until():
+    def wait(condition):
+        deadline = time.monotonic() + 30
+        while not (result := condition()):
+            assert time.monotonic() < deadline, "it never happened"
+            time.sleep(0.01)
+        return result
+
+    return wait
+
+
+class Link:
+    """A connection to the server that a test can break."""
+
+    def __init__(self, server_url):
+        server = urlsplit(server_url)
+        self._server = (server.hostname, server.port)
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self._sockets = []
+        self._down = False
+        self._allowance = float("inf")
+        self._trigger = None
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def lose_answers(self, after_bytes=0):
+        self._allowance = after_bytes
+
+    def lose_the_answer_to(self, content):
+        self._trigger = content
+
+    @property
+    def losing(self):
+        return self._allowance <= 0
+
+    def cut(self):
+        self._down = True
+        while self._sockets:
+            with contextlib.suppress(OSError), self._sockets.pop() as end:
+                end.shutdown(socket.SHUT_RDWR)
+
+    def mend(self):
+        self._allowance, self._down = float("inf"), False
+
+    def close(self):
+        self.cut()
+        with contextlib.suppress(OSError), self._listener:
+            self._listener.shutdown(socket.SHUT_RDWR)
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                near, _ = self._listener.accept()
+                if self._down:
+                    near.close()
+                    continue
+                far = socket.create_connection(self._server)
+                self._sockets += [near, far]
+                threading.Thread(target=self._copy, args=(near, far, False), daemon=True).start()
+                threading.Thread(target=self._copy, args=(far, near, True), daemon=True).start()
+
+    def _copy(self, source, target, answers):
+        with contextlib.suppress(OSError):
+            target.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+            while data := source.recv(65536):
+                if not answers and self._trigger and self._trigger in data:
+                    self._trigger, self._allowance = None, 0
+                if not (answers and self.losing):
+                    target.sendall(data)
+                    self._allowance -= len(data) if answers else 0
+
+
+@pytest.fixture
+def link():
+    with contextlib.closing(Link(os.environ["TURNSTORE_URL"])) as link:
+        yield link
+
+
+@pytest.fixture
+def remote(link):
+    """A client that is connected through `link`."""
+    with Turnstore(link.url, retry_for=50) as store:
+        store.messages(store.append("", "hello", format="openai-chat").conversation_id)
+        yield store

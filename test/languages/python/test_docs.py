@@ -1,0 +1,29 @@
+import asyncio
+import re
+from pathlib import Path
+
+from agents import Agent, set_tracing_disabled
+from agents.testing import ScriptedModel, assistant_message
+
+from turnstore import AsyncTurnstore
+
+PAGE = Path(__file__).parents[3] / "docs/languages.md"
+
+
+def test_the_snippets_run_and_print_what_their_comments_say(store, capsys):
+    set_tracing_disabled(True)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", PAGE.read_text("utf-8"), re.DOTALL))
+    names = {}
+    exec(compile(code, PAGE.name, "exec"), names)
+    assert capsys.readouterr().out.splitlines() == re.findall(r"print\(.*\)  # (.*)", code)
+
+    async def ask():
+        async with AsyncTurnstore() as client:
+            agent = Agent(name="Support", model=ScriptedModel([[assistant_message("Restart it.")]]))
+            return await names["ask"](client, agent, "It is broken.")
+
+    assert asyncio.run(ask()) == "Restart it."
+    assert [message.parts[0].text for message in store.messages("support-42")] == [
+        "It is broken.",
+        "Restart it.",
+    ]

@@ -1,0 +1,169 @@
+import asyncio
+import threading
+import time
+
+import pytest
+
+import turnstore
+from turnstore import AsyncTurnstore
+from turnstore import v1 as pb
+
+
+def last(store, cid):
+    return store.messages(cid, limit=1)[0]
+
+
+def text_of(message):
+    return "".join(part.text for part in message.parts)
+
+
+def test_every_kind_of_part(store, cid):
+    with store.reply(cid) as reply:
+        reply.part(pb.Part(reasoning=pb.Reasoning(), signature_format=pb.FORMAT_ANTHROPIC))
+        reply.reasoning("hm")
+        reply.signature("si")
+        reply.signature("g")
+        reply.reasoning("again")
+        reply.text("a\ud83d")
+        reply.flush()
+        assert text_of(last(store, cid)) == "a"
+        reply.text("\ude00\ud83d")
+        first = reply.tool_call("c1", "f", "{")
+        reply.tool_call("c2", "g")
+        reply.arguments("}", first)
+        reply.arguments("[]")
+        reply.finish(usage=pb.Usage(output_tokens=7), finish_reason="tool_calls")
+        with pytest.raises(RuntimeError, match="ended"):
+            reply.text("late")
+
+    message = last(store, cid)
+    assert list(message.parts) == [
+        pb.Part(reasoning=pb.Reasoning(text="hm"), signature="sig", signature_format=pb.FORMAT_ANTHROPIC),
+        pb.Part(reasoning=pb.Reasoning(text="again")),
+        pb.Part(text="a😀\ufffd"),
+        pb.Part(tool_call=pb.ToolCall(id="c1", name="f", arguments="{}")),
+        pb.Part(tool_call=pb.ToolCall(id="c2", name="g", arguments="[]")),
+    ]
+    assert (message.status, message.usage.output_tokens) == (pb.MESSAGE_STATUS_COMPLETE, 7)
+    assert "turnstore-reply" not in [thread.name for thread in threading.enumerate()]
+
+
+def test_chunks_are_batched_and_sent_unasked(store, cid, until):
+    chunks = [f"{number} " for number in range(12_000)]
+    with store.reply(cid) as reply:
+        for chunk in chunks:
+            reply.text(chunk)
+        until(lambda: text_of(last(store, cid)) == "".join(chunks))
+        assert last(store, cid).next_delta_index < len(chunks) / 10
+
+
+def test_a_silent_writer_renews_its_lease(store, cid, until):
+    def expiry():
+        found = store.conversations.GetConversation(pb.GetConversationRequest(conversation_id=cid))
+        return found.conversation.run.expire_time.ToMilliseconds()
+
+    with store.reply(cid):
+        first = expiry()
+        until(lambda: expiry() > first)
+    assert last(store, cid).status == pb.MESSAGE_STATUS_COMPLETE
+
+
+def test_lost_answers_double_nothing(store, remote, link, cid, until):
+    with remote.reply(cid) as reply:
+        reply.text("one ")
+        reply.flush()
+        link.lose_the_answer_to(b"two ")
+        reply.text("two ")
+        until(lambda: text_of(last(store, cid)) == "one two ")
+        link.cut()
+        reply.text("three")
+        link.mend()
+        reply.flush()
+
+        def break_again():
+            until(lambda: last(store, cid).status == pb.MESSAGE_STATUS_COMPLETE)
+            link.cut()
+            link.mend()
+
+        link.lose_the_answer_to(b"the end")
+        threading.Thread(target=break_again).start()
+        reply.finish(finish_reason="the end")
+    assert text_of(last(store, cid)) == "one two three"
+
+
+def test_a_cancel_from_elsewhere_stops_the_writer(store, cid):
+    with pytest.raises(turnstore.RunLostError) as caught, store.reply(cid) as reply:
+        reply.text("kept")
+        reply.flush()
+        store.conversations.CancelRun(pb.CancelRunRequest(conversation_id=cid))
+        for _ in range(3000):
+            reply.text(" lost")
+            time.sleep(0.01)
+        pytest.fail("the writer never heard of it")
+    assert caught.value.reason == pb.ERROR_REASON_RUN_CANCELLED
+    assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_CANCELLED, "kept")
+
+
+@pytest.mark.parametrize(
+    ("error", "status"),
+    [(OSError, pb.MESSAGE_STATUS_INTERRUPTED), (KeyboardInterrupt, pb.MESSAGE_STATUS_CANCELLED)],
+)
+def test_an_exception_ends_the_reply_and_frees_the_conversation(store, cid, error, status):
+    with pytest.raises(error), store.reply(cid) as reply:
+        reply.text("half")
+        raise error
+    assert (last(store, cid).status, text_of(last(store, cid))) == (status, "half")
+    store.append(cid, "next", format="openai-chat")
+
+
+def test_a_refused_delta_is_raised_and_frees_the_conversation(store, cid):
+    with pytest.raises(turnstore.InvalidArgumentError), store.reply(cid) as reply:
+        reply.text("good")
+        reply.flush()
+        reply.part(pb.Part(json="{broken"))
+    assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_INTERRUPTED, "good")
+
+
+def test_an_exception_does_not_wait_for_an_absent_server(remote, link, cid):
+    with pytest.raises(OSError), remote.reply(cid, lease=3600) as reply:
+        link.cut()
+        reply.text("unsent")
+        raise OSError
+
+
+def test_a_cancelled_task_cancels_its_reply(store, cid):
+    async def main():
+        written = asyncio.Event()
+
+        async def write():
+            async with AsyncTurnstore() as client, client.reply(cid) as reply:
+                await reply.text("half")
+                written.set()
+                await reply.flush()
+                await asyncio.Event().wait()
+
+        task = asyncio.create_task(write())
+        await written.wait()
+        task.cancel()
+        with pytest.raises(asyncio.CancelledError):
+            await task
+        assert len(asyncio.all_tasks()) == 1
+
+    asyncio.run(main())
+    assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_CANCELLED, "half")
+
+
+def test_another_writer_takes_a_reply_over_and_the_first_is_told(store, cid):
+    with pytest.raises(turnstore.RunLostError), store.reply(cid) as first:
+        first.text("one ")
+        first.flush()
+        with store.resume_reply(cid, first.message_id) as second:
+            second.text("two")
+            second.flush()
+            with pytest.raises(turnstore.RunLostError):
+                first.flush()
+            second.cancel()
+    message = last(store, cid)
+    assert (message.status, list(message.parts)) == (pb.MESSAGE_STATUS_CANCELLED, [pb.Part(text="one two")])
+    with pytest.raises(turnstore.RunLostError), store.resume_reply(cid, message.id):
+        pytest.fail("it has ended")
