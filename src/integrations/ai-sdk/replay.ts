@@ -1,0 +1,84 @@
+import type { UIMessage, UIMessageChunk } from "ai";
+import { sameJson } from "../json.js";
+import { hasOutput, isTool, STEP_START, toolName, type UiPart } from "./steps.js";
+
+// Chunks are built loosely: the parts and chunks of the SDK's majors differ, and pass through as they are.
+
+const hasText = ({ type }: UiPart): boolean => type === "text" || type === "reasoning";
+
+function textChunks(before: UiPart | undefined, part: UiPart, index: number): UiPart[] {
+  if (before && before.state !== "streaming") return [];
+  const { type, providerMetadata, citations } = part;
+  const id = part.id ?? `part-${index}`;
+  const delta = String(part.text).slice(String(before?.text ?? "").length);
+  return [
+    ...(before ? [] : [{ type: `${type}-start`, id, providerMetadata }]),
+    ...(delta ? [{ type: `${type}-delta`, id, delta }] : []),
+    ...(part.state === "streaming" ? [] : [{ type: `${type}-end`, id, providerMetadata, citations }]),
+  ];
+}
+
+function inputChunks(before: UiPart | undefined, part: UiPart): UiPart[] {
+  if (before && before.state !== "input-streaming") return [];
+  const { toolCallId, providerExecuted, title, toolMetadata, input } = part;
+  const call = {
+    toolCallId,
+    toolName: toolName(part),
+    dynamic: part.type === "dynamic-tool" || undefined,
+    providerMetadata: part.callProviderMetadata,
+    providerExecuted,
+    title,
+    toolMetadata,
+  };
+  const start = { type: "tool-input-start", ...call };
+  if (part.state === "input-streaming") return before ? [] : [start];
+  // Input that is "available" makes the browser run its tool, so a call that has an output is spared that.
+  return hasOutput(part) && part.state !== "output-denied"
+    ? [start, { type: "tool-input-delta", toolCallId, inputTextDelta: JSON.stringify(input) ?? "" }]
+    : [{ type: "tool-input-available", ...call, input }];
+}
+
+function toolChunks(before: UiPart | undefined, part: UiPart, takesApprovalResponses: boolean): UiPart[] {
+  const { toolCallId, state, output, preliminary, resultProviderMetadata: providerMetadata } = part;
+  const chunks = inputChunks(before, part);
+  const { id: approvalId, approved, reason, descriptor, requestReason, ...request } = Object(part.approval);
+  const answered = approved !== undefined;
+  if (approvalId && !sameJson(before?.approval, part.approval) && (takesApprovalResponses || !answered)) {
+    const asked = { ...request, approvalDescriptor: descriptor, reason: requestReason };
+    chunks.push({ ...asked, type: "tool-approval-request", toolCallId, approvalId });
+    if (answered) chunks.push({ type: "tool-approval-response", approvalId, approved, reason });
+  }
+  if (state === "output-available") {
+    chunks.push({ type: "tool-output-available", toolCallId, output, preliminary, providerMetadata });
+  } else if (state === "output-denied" && takesApprovalResponses) {
+    chunks.push({ type: "tool-output-denied", toolCallId });
+  } else if (hasOutput(part)) {
+    // A denial is invalid without its response, and a model reads it as this error.
+    const errorText = part.errorText ?? reason ?? "Tool call execution denied.";
+    chunks.push({ type: "tool-output-error", toolCallId, errorText, providerMetadata });
+  }
+  return chunks;
+}
+
+/** The chunks that take a reader from one state of an answer, or from nothing, to a later one. */
+export function chunksBetween(
+  shown: UIMessage | undefined,
+  message: UIMessage,
+  takesApprovalResponses: boolean,
+): UIMessageChunk[] {
+  const before = shown?.id === message.id ? shown : undefined;
+  const chunks: UiPart[] = before ? [] : [{ type: "start", messageId: message.id }];
+  if (!sameJson(before?.metadata, message.metadata)) {
+    chunks.push({ type: "message-metadata", messageMetadata: message.metadata });
+  }
+  for (const [index, part] of (message.parts as UiPart[]).entries()) {
+    const held = before?.parts[index] as UiPart | undefined;
+    if (sameJson(held, part)) continue;
+    const old = held?.type === part.type ? held : undefined;
+    if (part.type === STEP_START) chunks.push({ type: "start-step" });
+    else if (hasText(part)) chunks.push(...textChunks(old, part, index));
+    else if (isTool(part)) chunks.push(...toolChunks(old, part, takesApprovalResponses));
+    else chunks.push(part);
+  }
+  return chunks as UIMessageChunk[];
+}

@@ -1,0 +1,1 @@
+export { TurnstoreSession, type TurnstoreSessionOptions } from "./session.js";

@@ -1,0 +1,1 @@
+export { type StateAccessorOptions, TurnstoreStateAccessor } from "./state-accessor.js";
