@@ -55,8 +55,10 @@ export class OpenCalls {
     for (const open of callsOf(node, message)) this.#withId(open).push(open);
   }
 
+  /** Calls of one message that share an id are answered in their order. */
   nearestWithId(id: string): OpenCall | undefined {
-    return this.#open.get(id)?.at(-1);
+    const calls = this.#open.get(id) ?? [];
+    return calls[calls.findLastIndex(({ node }) => node !== calls.at(-1)?.node) + 1];
   }
 
   /** Among the calls deeper than `above`. */

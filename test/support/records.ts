@@ -1,0 +1,19 @@
+import type { Keyv } from "keyv";
+import { SHARDS } from "../../src/storage/backend.js";
+import { backendOf } from "../../src/storage/index.js";
+import { FORMAT_KEY, under } from "../../src/storage/layout.js";
+
+const limit = 1_000_000;
+
+/** Every record key in a store, but for its format mark. */
+export async function allKeys(keyv: Keyv): Promise<string[]> {
+  const shards = Array.from({ length: SHARDS }, (_, shard) => under(`${shard.toString(16)}:`));
+  const keys = await Promise.all(shards.map((bounds) => backendOf(keyv).keys({ ...bounds, limit })));
+  return keys.flat().filter((key) => key !== FORMAT_KEY);
+}
+
+export function allEntries(keyv: Keyv): Promise<string[]> {
+  return backendOf(keyv).scan({ after: "!", before: "~", limit });
+}
+
+export const isMessageKey = (key: string) => /\/m[0-9a-f]{8}$/.test(key);
