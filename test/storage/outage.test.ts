@@ -61,7 +61,7 @@ for (const name of ["postgres", "redis"]) {
     async () => {
       const url = await create(name);
       const relay = await relayTo(url);
-      const [near, far] = [await open(url), await open(relay.url, { timeoutMs: 1000 })];
+      const [near, far] = [await open(url), await eventually(() => open(relay.url, { timeoutMs: 1000 }))];
       const hint = hintsBetween(near, far);
       await hint("0:before");
 

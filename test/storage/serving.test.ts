@@ -45,7 +45,7 @@ test.skipIf(!storeKind("postgres").available)(
   "a server without its store is Unavailable, then recovers",
   async () => {
     const relay = await relayTo(await create("postgres"));
-    const { url } = await serve(relay.url, { storeTimeoutMs: 1000 });
+    const { url } = await eventually(() => serve(relay.url, { storeTimeoutMs: 1000 }));
     const client = createTurnstore({ url });
     onTestFinished(() => client.close());
     const health = async () => (await fetch(`${url}/healthz`)).status;
