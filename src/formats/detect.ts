@@ -53,7 +53,8 @@ function ofEntry(entry: Input): Format | undefined {
   return isItem ? Format.OPENAI_RESPONSES : first(entry.get("content").items, ofBlock);
 }
 
-export function formatOf(value: Json | undefined): Format | undefined {
+/** `plain` is the answer for text messages that several formats share. */
+export function formatOf(value: Json | undefined, plain: Format = Format.OPENAI_CHAT): Format | undefined {
   const body = new Input(value, "");
   const declared = byKeys(body, BODY_KEYS);
   if (declared) return declared;
@@ -69,7 +70,7 @@ export function formatOf(value: Json | undefined): Format | undefined {
     hasAny(body, "system") ||
     body.get("tools").items.some((tool) => hasAny(tool, "input_schema")) ||
     entries.some((entry) => entry.get("content").items.some((block) => hasAny(block, "cache_control")));
-  return anthropic ? Format.ANTHROPIC : Format.OPENAI_CHAT;
+  return anthropic ? Format.ANTHROPIC : plain;
 }
 
 /** The format of anything that `readProvider` takes. Plain text messages, which several share, are OpenAI chat. */

@@ -47,6 +47,8 @@ export interface Dialect {
   readonly signers: readonly Format[];
   /** Keys that a context writes from the typed part, even if the original lacked them or had them wrong. */
   readonly requiredKeys: readonly string[];
+  /** Keys of a response or an SDK's own, which the API refuses in a request. */
+  readonly unsendableKeys?: readonly string[];
   /** Neighbours that other formats keep apart and this one needs in one message. */
   readonly joins: readonly ("calls" | "results" | "replies")[];
   readonly rules: Rules;

@@ -113,5 +113,6 @@ export const OPENAI_FORMATS = [Format.OPENAI_CHAT, Format.OPENAI_RESPONSES];
 /** Whether a part is a file id that these formats know. One that came in no format is taken on trust. */
 export function isFileOf(part: Part, formats: readonly Format[]): boolean {
   if (part.kind.case !== "media" || part.kind.value.source.case !== "fileId") return false;
-  return !part.providerFields || formats.includes(part.providerFields.format);
+  const origin = part.providerFields?.format;
+  return !origin || formats.includes(origin);
 }

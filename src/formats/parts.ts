@@ -80,7 +80,8 @@ const SIGNING_MODELS: [RegExp, Format][] = [
  * goes to the likeliest one and never to all. Only Gemini signs anything but reasoning.
  */
 export function signerOf(part: Part, message: Message): Format {
-  if (!part.signature || part.signatureFormat) return part.signatureFormat;
+  if (!part.signature) return Format.UNSPECIFIED;
+  if (part.signatureFormat) return part.signatureFormat;
   if (part.kind.case !== "reasoning") return Format.GEMINI;
   const origin = (part.providerFields ?? message.providerFields)?.format;
   return (

@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import {
-  Format,
+  type Format,
   type Message,
   type Note,
   NoteKind,
@@ -42,9 +42,8 @@ export function readProvider(format: Format, json: string): ProviderRead {
   if (replaced) notes.push(note(NoteKind.TEXT_REPLACED, "A lone surrogate was stored as U+FFFD."));
   const read = readAny(dialect, new Input(value, FIELD), notes);
   if (read.messages.some(({ parts }) => parts.some(({ kind }) => kind.case === "opaque"))) {
-    const likely = formatOf(value);
-    // OpenAI chat is also the guess when nothing tells.
-    if (likely && likely !== format && likely !== Format.OPENAI_CHAT) {
+    const likely = formatOf(value, format);
+    if (likely && likely !== format) {
       const text = `Some blocks are unknown to ${dialect.name}; this looks like ${dialectOf(likely).name}.`;
       notes.push(note(NoteKind.FORMAT_DOUBTFUL, text));
     }

@@ -1,4 +1,5 @@
 import type { Message, Part, Role } from "../common/api.js";
+import { invalid } from "../domain/errors.js";
 import type { Dialect } from "./dialect.js";
 import type { Input } from "./input.js";
 import { isObject, type Json } from "./json.js";
@@ -25,10 +26,12 @@ export function settle(
   part: Part | undefined,
   write: (part: Part, out: Writing) => Json,
 ): Part {
-  if (part && isCall(part) && place !== "assistant")
-    block.expected("in an assistant message, as a tool call");
-  if (part && isResult(part) && place !== "user")
-    block.expected("in a user or tool message, as a tool result");
+  if (part && isCall(part) && place !== "assistant") {
+    throw invalid(block.path, "is a tool call, which only an assistant message may hold");
+  }
+  if (part && isResult(part) && place !== "user") {
+    throw invalid(block.path, "is a tool result, which only a user or tool message may hold");
+  }
   if (part && (isCall(part) || isResult(part) || dialect.accepts(part, place, false))) {
     return keepRest(dialect, part, block, write);
   }

@@ -72,6 +72,6 @@ export function writable(
 function decoded(part: Part): Part {
   if (part.kind.case !== "media") return part;
   const { source, mediaType, filename } = part.kind.value;
-  if (source.case !== "url" || !source.value.startsWith("data:") || part.providerFields) return part;
+  if (source.case !== "url" || !source.value.startsWith("data:") || part.providerFields?.format) return part;
   return { ...part, kind: urlPart(source.value, mediaType, filename).kind };
 }

@@ -52,7 +52,16 @@ export class Writing {
 
   /** An object of these members, with the owner's remainder. */
   block(owner: Owner, members: Record<string, Json | undefined>): JsonObject {
-    return this.dialect.own.restore(owner, object(members), this.strict ? this.dialect.requiredKeys : []);
+    const { own, requiredKeys, unsendableKeys = [] } = this.dialect;
+    const block = own.restore(owner, object(members), this.strict ? requiredKeys : []);
+    if (!this.strict || !own.owns(owner)) return block;
+    for (const key of unsendableKeys.filter((unsendable) => !(unsendable in members))) {
+      const value = block.get(key);
+      block.delete(key);
+      const said = Array.isArray(value) ? value.length > 0 : value;
+      if (said) this.note(NoteKind.FIELD_LEFT_OUT, `A request may not hold the field ${key}.`);
+    }
+    return block;
   }
 
   /** A string where one will do, else a list of blocks. */

@@ -1,5 +1,5 @@
 import { type Message, MessageStatus, type Part, Role } from "../../common/api.js";
-import { holdsToolResults } from "../../domain/turns.js";
+import { holdsToolResults } from "../../common/turns.js";
 import { isCall, isResult, type ResultPart, Stacks } from "../parts.js";
 import type { ChainSource } from "../source.js";
 import { breathe } from "./pace.js";
@@ -104,7 +104,7 @@ export class Walk {
         answers,
       });
     }
-    this.ready.push(...systems.reverse());
+    for (const block of systems.reverse()) this.ready.push(block);
   }
 
   private async opensTurn({ message, position }: Placed): Promise<boolean> {

@@ -18,8 +18,9 @@ import type { ChainSource } from "../source.js";
 import { fieldsIn, writeBody } from "../write.js";
 import { mendCalls, placeholder, withoutBoundThinking } from "./mend.js";
 import { breathe } from "./pace.js";
+import type { Piece } from "./scales.js";
 import { countMessages, countOnce, REPLY_TOKENS } from "./tokens.js";
-import { type Piece, type Window, WindowFinder } from "./window.js";
+import { type Window, WindowFinder } from "./window.js";
 
 const SUMMARY_HEADING = "Summary of the conversation so far:\n\n";
 
@@ -102,11 +103,11 @@ async function describeCut(
       note(NoteKind.MESSAGES_CUT, `Older messages did not fit the budget: ${turnsEnd - uncovered}.`, cutId),
     );
   }
-  if (opener) {
-    const [kind, text] = first
-      ? [NoteKind.STEPS_CUT, "The oldest steps of this turn did not fit the budget."]
-      : [NoteKind.NEWEST_STEP_CUT, "Not even the newest step of this turn fits the budget."];
-    if (cut > opener.position + 1) notes.push(note(kind, text, opener.members[0]?.message.id));
+  const cutsSteps = cut > (opener ? opener.position + 1 : uncovered);
+  if (cutsSteps && !first) {
+    notes.push(note(NoteKind.NEWEST_STEP_CUT, "Not even the newest step fits the budget.", cutId));
+  } else if (cutsSteps && opener) {
+    notes.push(note(NoteKind.STEPS_CUT, "The oldest steps of a turn did not fit the budget.", cutId));
   }
   if (streaming) {
     notes.push(

@@ -6,6 +6,8 @@ import {
   NoteKind,
   type Part,
   Role,
+  type ToolCall,
+  type ToolResult,
 } from "../../common/api.js";
 import { quote } from "../../domain/errors.js";
 import type { Dialect } from "../dialect.js";
@@ -18,7 +20,6 @@ import {
   isCall,
   isResult,
   newMessage,
-  pairCalls,
   type ResultPart,
   resultPart,
   textPart,
@@ -33,6 +34,9 @@ const NO_REASON = "The tool call failed or was denied.";
 const NO_CONTENT = "(no content)";
 /** Fits the shortest limit on a call id, with a suffix. */
 const ID_STEM_LENGTH = 30;
+
+/** The call of each mended result. Ids cannot tell, once results with one id are in their calls' order. */
+const answered = new WeakMap<ToolResult, ToolCall>();
 
 /** A block as a provider will take it. */
 export interface Mended {
@@ -65,8 +69,18 @@ export function mendBlock(dialect: Dialect, block: Block, keepOpen: boolean): Me
   }
   const messages = [
     ...withoutTrailingReasoning(fit(replies), notes),
-    ...fit(resultsAndRest(dialect, block, keepOpen, notes)),
+    ...fit(resultsAndRest(block, keepOpen, notes)).map((message) => ({
+      ...message,
+      parts: message.parts.map((part) => (isResult(part) ? explained(dialect, part) : part)),
+    })),
   ];
+  const calls = replies
+    .flatMap(({ parts }) => parts.filter(isCall))
+    .filter((call) => !keepOpen || block.answers.has(call));
+  for (const [index, result] of messages.flatMap(({ parts }) => parts.filter(isResult)).entries()) {
+    const call = calls[index];
+    if (call) answered.set(result.kind.value, call.kind.value);
+  }
   return { messages, notes };
 }
 
@@ -81,7 +95,7 @@ function withoutTrailingReasoning(replies: Message[], notes: Note[]): Message[] 
 }
 
 /** One message with a result for each call, in the calls' order; then whatever else stood among the results. */
-function resultsAndRest(dialect: Dialect, block: Block, keepOpen: boolean, notes: Note[]): Message[] {
+function resultsAndRest(block: Block, keepOpen: boolean, notes: Note[]): Message[] {
   const results: Part[] = [];
   for (const { message } of block.members) {
     for (const call of message.parts.filter(isCall)) {
@@ -98,7 +112,7 @@ function resultsAndRest(dialect: Dialect, block: Block, keepOpen: boolean, notes
             ),
           );
         }
-        results.push(answering(dialect, call, answer.result));
+        results.push(answering(call, answer.result));
       } else if (keepOpen) {
         notes.push(note(NoteKind.CALL_LEFT_OPEN, `The call ${quote(id)} has no result yet.`, message.id, id));
       } else {
@@ -110,7 +124,7 @@ function resultsAndRest(dialect: Dialect, block: Block, keepOpen: boolean, notes
             id,
           ),
         );
-        results.push(answering(dialect, call, resultPart({ isError: true, parts: [textPart(NO_RESULT)] })));
+        results.push(answering(call, resultPart({ isError: true, parts: [textPart(NO_RESULT)] })));
       }
     }
   }
@@ -127,25 +141,28 @@ function resultsAndRest(dialect: Dialect, block: Block, keepOpen: boolean, notes
   return rest.filter(({ parts }) => parts.length > 0);
 }
 
-/** The call has the last word on its id and name. An error must say something. */
-function answering(dialect: Dialect, call: CallPart, result: ResultPart): ResultPart {
+/** The call has the last word on its id and name. */
+function answering(call: CallPart, result: ResultPart): ResultPart {
   const { id, name, idGenerated } = call.kind.value;
-  const { isError, parts } = result.kind.value;
-  const silent = isError && parts.every(({ kind }) => kind.case === "text" && kind.value.trim() === "");
-  const explained = dialect.own.owns(result) && dialect.own.format !== Format.ANTHROPIC;
-  return changeResult(result, {
-    callId: id,
-    name,
-    idGenerated,
-    parts: silent && !explained ? [textPart(NO_REASON)] : parts,
-  });
+  return changeResult(result, { callId: id, name, idGenerated });
 }
 
-/** A rewritten id derives from the call and its message, so it is the same in every window. */
+/** An error must say something, unless its own format has a way to say that the call was denied. */
+function explained({ own }: Dialect, result: ResultPart): ResultPart {
+  const { isError, parts } = result.kind.value;
+  const silent = isError && parts.every(({ kind }) => kind.case === "text" && kind.value.trim() === "");
+  return silent && !own.marks(result).some((mark) => mark.endsWith("denied"))
+    ? changeResult(result, { parts: [textPart(NO_REASON)] })
+    : result;
+}
+
+/**
+ * Makes call ids and tool names ones that the provider takes. A new id derives from the call's place in its
+ * message, so it is the same in every window.
+ */
 export function mendCalls({ rules }: Dialect, messages: readonly Message[], notes: Note[]): Message[] {
-  const callOf = pairCalls(messages);
-  const rewritten = new Map<Part | undefined, CallPart>();
   const used = new Set<string>();
+  const rewritten = new Map<ToolCall | undefined, ToolCall>();
 
   const mendCall = (call: CallPart, message: Message, index: number): CallPart => {
     const stored = call.kind.value;
@@ -160,7 +177,7 @@ export function mendCalls({ rules }: Dialect, messages: readonly Message[], note
     const text = `The call ${quote(stored.id)} to ${quote(stored.name)} is sent as ${quote(id)} to ${quote(name)}.`;
     notes.push(note(NoteKind.CALL_REWRITTEN, text, message.id, stored.id));
     const changed = changeCall(call, { id, name });
-    rewritten.set(call, changed);
+    rewritten.set(stored, changed.kind.value);
     return changed;
   };
 
@@ -168,8 +185,9 @@ export function mendCalls({ rules }: Dialect, messages: readonly Message[], note
     if (rules.idsMayRepeat && message.parts.some(isResult)) used.clear();
     const parts = message.parts.map((part, index) => {
       if (isCall(part)) return mendCall(part, message, index);
-      const call = rewritten.get(callOf.get(part))?.kind.value;
-      return call && isResult(part) ? changeResult(part, { callId: call.id, name: call.name }) : part;
+      if (!isResult(part)) return part;
+      const call = rewritten.get(answered.get(part.kind.value));
+      return call ? changeResult(part, { callId: call.id, name: call.name }) : part;
     });
     return { ...message, parts };
   });

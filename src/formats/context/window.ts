@@ -1,20 +1,18 @@
-import { ErrorReason, type Message, OpenCalls, type Part, Role } from "../../common/api.js";
-import { limits } from "../../common/limits.js";
-import { fieldError, overLimit, quote } from "../../domain/errors.js";
+import { ErrorReason, type Message, OpenCalls, Role } from "../../common/api.js";
+import { fieldError, quote } from "../../domain/errors.js";
 import type { Dialect } from "../dialect.js";
-import { objectsIn } from "../json.js";
 import { isCall, readableText } from "../parts.js";
 import type { ChainSource } from "../source.js";
-import { writeBody } from "../write.js";
 import { type Block, loneBlock, Walk } from "./blocks.js";
-import { isBoundToPrefix, type Mended, mendBlock, placeholder } from "./mend.js";
-import { countMessages, countParts, MESSAGE_TOKENS } from "./tokens.js";
+import { placeholder } from "./mend.js";
+import { breathe } from "./pace.js";
+import { type Piece, Scales, type Weight } from "./scales.js";
+import { countMessages, MESSAGE_TOKENS } from "./tokens.js";
 
 /** How many system messages from behind the cut are kept, beside those that open the chain. */
 const MAX_CARRIED = 8;
 /** The share of the budget that a window fills when a caller's cut has to move. */
 const REFILL = 0.75;
-const MAX_CONTEXT_BYTES = 2 * limits.requestBytes;
 
 export interface Terms {
   dialect: Dialect;
@@ -30,13 +28,6 @@ export interface Terms {
   openCalls: OpenCalls;
 }
 
-export interface Piece extends Block, Mended {
-  tokens: number;
-  /** The share of `tokens` that goes if anything before it is cut. */
-  boundTokens: number;
-  entries: number;
-}
-
 export interface Window {
   /** In the order in which they are sent. */
   pieces: Piece[];
@@ -49,52 +40,53 @@ export interface Window {
   streaming: Message | undefined;
 }
 
-/** A place to begin, with the totals of everything from there on. */
-interface Start {
+/** A place to begin, with the weight of everything from there on. */
+interface Start extends Weight {
   /** How many of the newest pieces it takes. */
   taken: number;
   cut: number;
-  tokens: number;
-  boundTokens: number;
-  entries: number;
   midTurn: boolean;
+  /** What it would send first, system messages aside. */
+  oldest?: Block["kind"] | undefined;
+}
+
+interface Attempt {
+  /** Oldest first. */
+  starts: Start[];
+  /** Of the budget. Default: all. */
+  share?: number;
+  carried?: number;
 }
 
 /** Finds the largest window that fits, reading no further back than the budget reaches. */
 export class WindowFinder {
+  private readonly scales: Scales;
+  /** The system messages that open the chain. */
   private readonly prompt: Piece[] = [];
+  /** The pieces that were walked, newest first. */
   private readonly newest: Piece[] = [];
-  private readonly lone = new Map<number, Piece>();
+  /** The other system messages that a window might carry, newest first. */
+  private systems: Piece[] = [];
+  /** The user messages that open a turn, newest first. */
+  private openers: Piece[] = [];
   private room: number;
-  private bytes = 0;
 
   constructor(private readonly terms: Terms) {
+    this.scales = new Scales(terms.dialect, Number.isFinite(terms.maxMessages));
     this.room = terms.maxTokens - terms.fixedTokens;
   }
 
   async find(): Promise<Window> {
-    const { source, floor, wantedCut, maxTokens, maxMessages } = this.terms;
+    const { source, floor, maxTokens, maxMessages } = this.terms;
     await this.readPrompt();
     const walk = new Walk(source, Math.max(floor, this.prompt.length), maxTokens / MESSAGE_TOKENS);
     const starts = await this.readStarts(walk);
-    const attempts: [candidates: Start[], share: number, carried: number][] = [];
-    if (wantedCut !== undefined) {
-      const wanted = starts.filter(({ cut }) => cut === wantedCut);
-      // Where there is no such place to begin, the caller's cut says nothing about the budget.
-      const outgrown = wanted.length > 0 || (wantedCut >= floor && wantedCut < (starts[0]?.cut ?? 0));
-      attempts.push([wanted, 1, MAX_CARRIED]);
-      if (outgrown) attempts.push([starts.filter(({ midTurn }) => !midTurn), REFILL, MAX_CARRIED]);
-    }
-    // Only the newest turn is cut inside. Carried system messages give way before its last step does.
-    const newestTurn = this.newest.find(({ kind }) => kind === "opener")?.position ?? -1;
-    const allowed = starts.filter(({ midTurn, cut }) => !midTurn || cut > newestTurn);
-    const keepingNewest = allowed.filter(({ midTurn, taken }) => !midTurn || taken > 0);
-    for (const carried of [MAX_CARRIED, 1, 0]) attempts.push([keepingNewest, 1, carried]);
-    attempts.push([allowed.slice(-1), 1, 1], [allowed.slice(-1), 1, 0]);
-    for (const [candidates, share, carried] of attempts) {
-      for (const start of candidates) {
-        const window = await this.tryStart(start, share, carried);
+    if (starts[0]) await this.readBefore(starts[0]);
+    for (const attempt of this.attempts(starts)) {
+      for (const start of attempt.starts) {
+        const window = await this.tryStart(start, attempt);
         if (window) return { ...window, streaming: walk.streaming };
+        await breathe();
       }
     }
     const [field, budget] = Number.isFinite(maxTokens)
@@ -104,130 +96,126 @@ export class WindowFinder {
     throw fieldError(ErrorReason.CONTEXT_DOES_NOT_FIT, field, problem);
   }
 
+  /** The ways to cut, best first. Only the newest turn is cut inside, unless the caller asks otherwise. */
+  private *attempts(starts: Start[]): Iterable<Attempt> {
+    const { wantedCut = -1, floor } = this.terms;
+    const wanted = starts.filter(({ cut }) => cut === wantedCut);
+    const turns = starts.filter(({ midTurn }) => !midTurn);
+    const newestTurn = this.openers[0]?.position ?? -1;
+    const steps = starts.filter(({ midTurn, cut, taken }) => midTurn && cut > newestTurn && taken > 0);
+    // A cut that is no place to begin says nothing about the budget.
+    const outgrown = wanted.length > 0 || (wantedCut >= floor && wantedCut < (starts[0]?.cut ?? 0));
+    yield { starts: wanted };
+    for (const kind of [turns, steps]) {
+      if (outgrown) yield { starts: kind, share: REFILL };
+      yield { starts: kind };
+    }
+    // Carried system messages give way before the newest step does.
+    for (const last of [[...turns, ...steps], starts.slice(-1)]) {
+      for (const carried of [1, 0]) yield { starts: last, carried };
+    }
+  }
+
   private async readPrompt(): Promise<void> {
     const { source } = this.terms;
     while (this.prompt.length < source.length && this.room >= 0) {
       const position = this.prompt.length;
       const [message] = await source.read(position, position + 1);
       if (message?.role !== Role.SYSTEM) return;
-      const piece = await this.weigh(loneBlock("system", { position, message }), this.room);
+      const piece = await this.scales.weigh(loneBlock("system", { position, message }), this.room);
       this.prompt.push(piece);
       this.room -= piece.tokens;
     }
   }
 
-  /** Every place to begin that might fit, oldest first. */
+  /** Every place to begin that might fit, oldest first. The last one takes nothing. */
   private async readStarts(walk: Walk): Promise<Start[]> {
-    const { source, maxMessages, openCalls } = this.terms;
-    let start: Start = { taken: 0, cut: source.length, tokens: 0, boundTokens: 0, entries: 0, midTurn: true };
+    const { source, maxMessages, openCalls, wantedCut } = this.terms;
+    let block = await walk.next();
+    const end = source.length - (walk.streaming ? 1 : 0);
+    let start: Start = { taken: 0, cut: end, tokens: 0, boundTokens: 0, entries: 0, midTurn: true };
     const starts = [start];
-    let atEnd = true;
-    for (let block = await walk.next(); block; block = await walk.next()) {
+    for (let atEnd = true; block; block = await walk.next()) {
       if (atEnd && openCalls === OpenCalls.REFUSE) refuseOpenCalls(block);
       const left = this.room - (start.tokens - start.boundTokens);
-      const piece = await this.weigh(block, left, atEnd && openCalls === OpenCalls.KEEP);
-      if (piece.tokens - piece.boundTokens > left || start.entries + piece.entries > maxMessages)
-        return starts.reverse();
+      const piece = await this.scales.weigh(block, left, atEnd && openCalls === OpenCalls.KEEP);
+      if (piece.tokens - piece.boundTokens > left || start.entries + piece.entries > maxMessages) break;
       atEnd &&= block.kind === "system";
-      const before = start;
       start = {
         taken: this.newest.push(piece),
-        cut: Math.min(before.cut, block.position),
-        tokens: before.tokens + piece.tokens,
-        boundTokens: before.boundTokens + piece.boundTokens,
-        entries: before.entries + piece.entries,
+        cut: Math.min(start.cut, block.position),
+        tokens: start.tokens + piece.tokens,
+        boundTokens: start.boundTokens + piece.boundTokens,
+        entries: start.entries + piece.entries,
         midTurn: block.kind === "step",
+        oldest: block.kind !== "system" && piece.messages.length > 0 ? block.kind : start.oldest,
       };
       // A system message may stand among a step's results, which is no place to begin.
-      if (block.kind !== "system") starts.push(start);
+      if (block.kind === "system") continue;
+      starts.push(start);
+      if (start.cut === wantedCut && start.oldest) break;
     }
     // The walk reached the summary or the root, and either may come before anything.
-    if (!walk.overlong) starts.push({ ...start, midTurn: false });
+    if (!block && !walk.overlong) starts.push({ ...start, midTurn: false });
     return starts.reverse();
+  }
+
+  /** Fetches what a window keeps from behind its cut, however far back that lies. */
+  private async readBefore({ cut, midTurn, taken }: Start): Promise<void> {
+    const { source, floor } = this.terms;
+    const walked = this.newest.slice(0, taken);
+    this.openers = walked.filter(({ kind }) => kind === "opener");
+    this.systems = walked.filter(({ kind }) => kind === "system");
+    if (cut <= this.prompt.length) return;
+    const position = midTurn ? await source.turnStart(cut - 1) : undefined;
+    if (position !== undefined && position >= floor) {
+      for (const message of await source.read(position, position + 1)) {
+        this.openers.push(await this.scales.weigh(loneBlock("opener", { position, message }), this.room));
+      }
+    }
+    const enough = this.systems.length + MAX_CARRIED;
+    for await (const placed of source.systemMessagesBefore(cut)) {
+      if (placed.position < this.prompt.length) break;
+      if (this.systems.push(await this.scales.weigh(loneBlock("system", placed), this.room)) === enough)
+        break;
+    }
   }
 
   private async tryStart(
     start: Start,
-    share: number,
-    maxCarried: number,
+    { share = 1, carried = MAX_CARRIED }: Attempt,
   ): Promise<Omit<Window, "streaming"> | undefined> {
     const { dialect, floor, maxMessages } = this.terms;
-    const { cut, taken } = start;
+    const { cut, taken, midTurn, oldest } = start;
     const promptEnd = this.prompt.length;
-    const fits = (tokens: number, entries: number) =>
-      this.room >= 0 && tokens <= this.room * share && entries <= maxMessages * share;
-    let tokens = start.tokens - (floor > 0 || cut > promptEnd ? start.boundTokens : 0);
-    if (!fits(tokens, start.entries)) return undefined;
+    const opener = midTurn ? this.openers.find(({ position }) => position < cut) : undefined;
+    // With no user message or summary to keep, cutting every step would leave nothing to send.
+    if (midTurn && !opener && !oldest && floor === 0) return undefined;
 
-    const opener = start.midTurn ? await this.openerBefore(cut) : undefined;
-    // With no user message to keep, cutting every step would leave nothing to send.
-    if (start.midTurn && !opener && start.entries === 0 && floor === 0) return undefined;
-    const earlier = [...(await this.carriedBefore(cut, maxCarried)), ...(opener ? [opener] : [])];
-    const pieces = [
-      ...earlier.sort((a, b) => a.position - b.position),
-      ...this.newest.slice(0, taken).reverse(),
-    ];
-    for (const piece of earlier) tokens += piece.tokens;
+    const earlier = [...this.carriedBefore(cut, carried), ...(opener ? [opener] : [])];
+    let tokens = start.tokens - (floor > 0 || cut > promptEnd ? start.boundTokens : 0);
     let entries = start.entries + (opener?.entries ?? 0);
-    const first = pieces.find(({ kind, messages }) => kind !== "system" && messages.length > 0);
-    if (dialect.rules.userFirstAndLast && floor === 0 && first?.kind === "step") {
+    for (const piece of earlier) tokens += piece.tokens;
+    if (dialect.rules.userFirstAndLast && floor === 0 && !opener && oldest === "step") {
       tokens += await countMessages([placeholder("")]);
       entries++;
     }
-    return fits(tokens, entries)
-      ? { pieces: [...this.prompt, ...pieces], cut, promptEnd, opener }
-      : undefined;
+    if (this.room < 0 || tokens > this.room * share || entries > maxMessages * share) return undefined;
+    earlier.sort((a, b) => a.position - b.position);
+    return {
+      pieces: [...this.prompt, ...earlier, ...this.newest.slice(0, taken).reverse()],
+      cut,
+      promptEnd,
+      opener,
+    };
   }
 
-  private async openerBefore(cut: number): Promise<Piece | undefined> {
-    const { source, floor } = this.terms;
-    const position = cut > 0 ? await source.turnStart(cut - 1) : undefined;
-    if (position === undefined || position < floor) return undefined;
-    const [message] = this.lone.has(position) ? [] : await source.read(position, position + 1);
-    return message ? this.weighLone("opener", position, message) : this.lone.get(position);
-  }
-
-  /** Instructions given along the way still hold after their turn is cut. Repeats count once. */
-  private async carriedBefore(cut: number, most: number): Promise<Piece[]> {
-    const carried: Piece[] = [];
-    const texts = new Set<string>();
-    let seen = 0;
-    if (most === 0 || cut <= this.prompt.length) return carried;
-    for await (const { position, message } of this.terms.source.systemMessagesBefore(cut)) {
-      if (position < this.prompt.length) break;
-      const text = readableText(message.parts);
-      if (!text || !texts.has(text)) carried.push(await this.weighLone("system", position, message));
-      texts.add(text);
-      if (++seen === most) break;
-    }
-    return carried;
-  }
-
-  private async weighLone(kind: Block["kind"], position: number, message: Message): Promise<Piece> {
-    const piece =
-      this.lone.get(position) ?? (await this.weigh(loneBlock(kind, { position, message }), this.room));
-    this.lone.set(position, piece);
-    return piece;
-  }
-
-  private async weigh(block: Block, limit: number, keepOpen = false): Promise<Piece> {
-    const { dialect, maxMessages } = this.terms;
-    const mended = mendBlock(dialect, block, keepOpen);
-    const parts = mended.messages.flatMap((message) => message.parts);
-    const boundTokens = await countParts(parts.filter(isBoundToPrefix));
-    const tokens = await countMessages(mended.messages, limit + boundTokens);
-    let entries = block.kind === "system" ? 0 : mended.messages.length;
-    if (tokens - boundTokens <= limit) {
-      this.bytes += sizeOf(parts);
-      if (this.bytes > MAX_CONTEXT_BYTES)
-        throw overLimit("max_tokens", "the context would be over 64 MiB; set a lower budget");
-      if (entries > 0 && Number.isFinite(maxMessages)) {
-        entries = objectsIn(
-          writeBody(dialect, mended.messages, new Map(), true, []).get(dialect.listKey),
-        ).length;
-      }
-    }
-    return { ...block, ...mended, tokens, boundTokens, entries };
+  /** Instructions given along the way still hold after their turn is cut. Of equal ones, the latest stays. */
+  private carriedBefore(cut: number, most: number): Piece[] {
+    const from = this.systems.findIndex(({ position }) => position < cut);
+    const latest = from < 0 ? [] : this.systems.slice(from, from + most);
+    const texts = latest.map(({ messages }) => readableText(messages.flatMap(({ parts }) => parts)));
+    return latest.filter((_, index) => !texts[index] || texts.indexOf(texts[index]) === index);
   }
 }
 
@@ -239,18 +227,4 @@ function refuseOpenCalls({ members, answers }: Block): void {
   const ids = open.slice(0, 5).map(({ kind }) => quote(kind.value.id));
   const problem = `the chain ends on calls with no result (${ids.join(", ")}); append their results`;
   throw fieldError(ErrorReason.OPEN_TOOL_CALLS, "open_calls", problem);
-}
-
-function sizeOf(parts: readonly Part[]): number {
-  let size = 0;
-  for (const { kind, signature, providerFields } of parts) {
-    size += signature.length + (providerFields?.json.length ?? 0);
-    if (kind.case === "text" || kind.case === "json") size += kind.value.length;
-    else if (kind.case === "toolResult") size += sizeOf(kind.value.parts);
-    else if (kind.case === "toolCall") size += kind.value.arguments.length;
-    else if (kind.case === "reasoning") size += kind.value.text.length;
-    else if (kind.case === "opaque") size += kind.value.json.length;
-    else if (kind.case === "media") size += kind.value.source.value?.length ?? 0;
-  }
-  return size;
 }

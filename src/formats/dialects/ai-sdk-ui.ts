@@ -51,7 +51,7 @@ function readEntry(entry: Input): Message[] {
     readStep(step, role),
   );
   const id = entry.get("id").text ?? "";
-  const usable = /^\P{Cc}+$/u.test(id) && Buffer.byteLength(id) <= limits.idBytes;
+  const usable = Buffer.byteLength(id) <= limits.idBytes && /^\P{Cc}+$/u.test(id);
   const groupId = usable ? id : digest(id || stringifyJson(entry.object()));
   for (const message of messages) message.groupId = groupId;
   const envelope = new Map(entry.object()).set("parts", []);
@@ -149,7 +149,7 @@ function write(messages: readonly Message[], out: Writing): JsonObject {
   const entries: JsonObject[] = [];
   const ids = new Set<string>();
   const toolParts = new Map<Part | undefined, JsonObject>();
-  let answer: { groupId: string; parts: Json[] } | undefined;
+  let answer: { groupId: string; entry: JsonObject; parts: Json[] } | undefined;
 
   const begin = (message: Message, role: Role): Json[] => {
     const parts: Json[] = [];
@@ -158,8 +158,9 @@ function write(messages: readonly Message[], out: Writing): JsonObject {
     const repeats = ids.has(wanted) && (out.strict || message.role === Role.TOOL || !message.groupId);
     const id = repeats ? `${wanted}-${entries.length}` : wanted;
     ids.add(id);
-    entries.push(out.block(message, { id, role: placeOf(role), parts }));
-    answer = role === Role.ASSISTANT ? { groupId: message.groupId, parts } : undefined;
+    const entry = out.block(message, { id, role: placeOf(role), parts });
+    entries.push(entry);
+    answer = role === Role.ASSISTANT ? { groupId: message.groupId, entry, parts } : undefined;
     return parts;
   };
 
@@ -186,6 +187,8 @@ function write(messages: readonly Message[], out: Writing): JsonObject {
     if (rest.length === 0 && message.parts.length > 0) continue;
     const assistant = message.role === Role.ASSISTANT;
     const continues = assistant && answer?.groupId === message.groupId && !own.has(message, Mark.apart);
+    // Metadata often arrives as a streamed answer ends, so a later step's replaces an earlier one's.
+    if (continues) for (const [key, value] of out.block(message, {})) answer?.entry.set(key, value);
     const parts = continues && answer ? answer.parts : begin(message, message.role);
     if (assistant && (!own.has(message, UNMARKED) || (continues && out.strict)))
       parts.push(object({ type: STEP_START }));

@@ -263,6 +263,7 @@ export const anthropic: Dialect = {
   systemKeys: ["system"],
   signers: [Format.ANTHROPIC],
   requiredKeys: ["input", "content"],
+  unsendableKeys: ["id", "type", "model", "usage", "stop_reason", "stop_sequence", "parsed_output"],
   joins: ["calls", "results"],
   rules: {
     callId: /^[\w-]+$/,

@@ -226,9 +226,8 @@ function writeMessage(message: Message, out: Writing): JsonObject {
   });
 }
 
-/** Takes off what only a response or a training file may hold. */
+/** A response spells some fields in ways that a request may not. */
 function asRequestMessage(entry: JsonObject): JsonObject {
-  for (const key of ["annotations", "parsed", "weight"]) entry.delete(key);
   if (objectsIn(entry.get("tool_calls")).length === 0) entry.delete("tool_calls");
   const content = entry.get("content");
   if (Array.isArray(content) && content.length === 0) entry.set("content", null);
@@ -296,6 +295,7 @@ export const openAiChat: Dialect = {
   systemKeys: [],
   signers: [],
   requiredKeys: ["id", "tool_call_id", "type", "arguments"],
+  unsendableKeys: ["annotations", "parsed", "weight"],
   joins: ["calls", "results"],
   rules: {
     callId: /^.{1,40}$/s,

@@ -351,6 +351,7 @@ export const openAiResponses: Dialect = {
   systemKeys: ["instructions"],
   signers: [Format.OPENAI_RESPONSES],
   requiredKeys: ["output", "summary"],
+  unsendableKeys: ["parsed", "parsed_arguments"],
   joins: [],
   rules: { callId: /^.{1,64}$/s, toolName: OPENAI_TOOL_NAME, toolFields: ["tools"] },
   readReply,

@@ -20,7 +20,8 @@ export const file_turnstore_v1_format: GenFile = /*@__PURE__*/
  */
 export type ProviderFields = Message<"turnstore.v1.ProviderFields"> & {
   /**
-   * The format that they came in. Required.
+   * The format that they came in. Default: none, for the caller's own data,
+   * which is kept and written in no format.
    *
    * @generated from field: turnstore.v1.Format format = 1;
    */

@@ -452,7 +452,8 @@ export const MediaSchema: GenMessage<Media> = /*@__PURE__*/
  */
 export type Opaque = Message$1<"turnstore.v1.Opaque"> & {
   /**
-   * The only format that it is written back in. Required.
+   * The only format that it is written back in. Default: none, for the
+   * caller's own block, which is kept and written in no format.
    *
    * @generated from field: turnstore.v1.Format format = 1;
    */

@@ -1,0 +1,240 @@
+import { Format } from "../../src/common/api.js";
+
+// Each provider's rules for a request, over plain JSON. Nothing here comes from src/formats.
+
+const blocksOf = (content) =>
+  typeof content === "string" ? [{ type: "text", text: content }] : (content ?? []);
+const isObject = (value) => typeof value === "object" && value !== null && !Array.isArray(value);
+const repeats = (values) => new Set(values).size < values.length;
+const TOOL_NAME = /^[a-zA-Z0-9_-]+$/;
+
+function openAiChat({ messages }, must) {
+  const allowed = {
+    system: ["text"],
+    developer: ["text"],
+    user: ["text", "image_url", "input_audio", "file"],
+    assistant: ["text", "refusal"],
+    tool: ["text"],
+  };
+  let open = [];
+  for (const message of messages) {
+    must(message.role in allowed, "a known role");
+    must(
+      blocksOf(message.content).every(({ type }) => allowed[message.role]?.includes(type)),
+      "parts that the role takes",
+    );
+    const needsContent = message.role !== "assistant" || !(message.tool_calls || message.audio);
+    must(!needsContent || blocksOf(message.content).length > 0, "content");
+    if (message.role === "tool") {
+      must(open.includes(message.tool_call_id), "a call before each tool message");
+      open = open.filter((id) => id !== message.tool_call_id);
+      continue;
+    }
+    must(open.length === 0, "a tool message right after each call");
+    must(message.tool_calls?.length !== 0, "no empty tool_calls");
+    open = (message.tool_calls ?? []).map(({ id }) => id);
+    must(!repeats(open), "distinct ids in one message");
+    for (const call of message.tool_calls ?? []) {
+      must(call.id.length > 0 && call.id.length <= 40, "a call id of 1 to 40 characters");
+      must(TOOL_NAME.test(call[call.type].name), "a plain tool name");
+      must(call.type === "custom" || typeof call.function.arguments === "string", "arguments as a string");
+    }
+  }
+  must(open.length === 0, "a tool message right after each call");
+}
+
+function openAiResponses({ input }, must) {
+  const calls = input.filter(({ type }) => type === "function_call" || type === "custom_tool_call");
+  must(!repeats(calls.map(({ call_id }) => call_id)), "unique call ids");
+  must(!repeats(input.flatMap(({ id }) => id ?? [])), "unique item ids");
+  const open = new Map();
+  for (const [index, item] of input.entries()) {
+    if (calls.includes(item)) {
+      must(item.call_id.length > 0 && item.call_id.length <= 64, "a call id of 1 to 64 characters");
+      must(TOOL_NAME.test(item.name), "a plain tool name");
+      open.set(item.call_id, `${item.type}_output`);
+    } else if (item.type === "function_call_output" || item.type === "custom_tool_call_output") {
+      must(open.get(item.call_id) === item.type, "a call before each output");
+      open.delete(item.call_id);
+    } else if (item.type === "reasoning") {
+      const next = input[index + 1];
+      must(item.id && Array.isArray(item.summary), "an id and a summary on reasoning");
+      must(
+        next && (next.role ?? "assistant") === "assistant" && !next.type?.endsWith("call_output"),
+        "an item after reasoning",
+      );
+    } else if ((item.type ?? "message") === "message") {
+      must(item.role === "assistant" || open.size === 0, "outputs before the next message");
+      const types =
+        item.role === "assistant" ? ["output_text", "refusal"] : ["input_text", "input_image", "input_file"];
+      must(
+        typeof item.content === "string" || item.content.every(({ type }) => types.includes(type)),
+        "parts that the role takes",
+      );
+    }
+  }
+  must(open.size === 0, "an output for each call");
+}
+
+function anthropic({ system, messages, tools }, must) {
+  const turns = [];
+  for (const { role, content } of messages) {
+    must(["user", "assistant", "system"].includes(role), "a known role");
+    must(blocksOf(content).length > 0, "content");
+    if (turns.at(-1)?.role === role) turns.at(-1).blocks.push(...blocksOf(content));
+    else turns.push({ role, blocks: [...blocksOf(content)] });
+  }
+  must(turns.length === 0 || turns[0].role === "user", "a user message first");
+  must(
+    blocksOf(system).every(({ type }) => type === "text"),
+    "only text in system",
+  );
+  const top = [...blocksOf(system), ...turns.flatMap(({ blocks }) => blocks)];
+  const all = [
+    ...top,
+    ...top.flatMap((block) =>
+      block.type === "tool_result" && Array.isArray(block.content) ? block.content : [],
+    ),
+  ];
+  must(
+    all.every(({ type, text }) => type !== "text" || text.trim() !== ""),
+    "no empty text",
+  );
+  must(
+    [...all, ...(tools ?? [])].filter((block) => block.cache_control).length <= 4,
+    "four cache marks at most",
+  );
+  must(!repeats(all.filter(({ type }) => type === "tool_use").map(({ id }) => id)), "unique call ids");
+  let open = [];
+  for (const [index, { role, blocks }] of turns.entries()) {
+    must(role !== "system" || turns[index - 1]?.role === "user", "inline system only after a user message");
+    const results = blocks.filter(({ type }) => type === "tool_result");
+    must(role === "user" || results.length === 0, "results in a user message");
+    must(
+      results
+        .map((block) => block.tool_use_id)
+        .sort()
+        .join() === open.sort().join(),
+      "one result for each call, in the next message",
+    );
+    must(
+      results.every((block, at) => blocks[at] === block),
+      "results before text",
+    );
+    must(
+      results.every((block) => !block.is_error || block.content?.length > 0),
+      "content in an error result",
+    );
+    const calls = blocks.filter(({ type }) => type === "tool_use");
+    must(
+      calls.every(({ id, name }) => TOOL_NAME.test(id) && TOOL_NAME.test(name)),
+      "plain call ids and names",
+    );
+    must(
+      calls.every(({ input }) => isObject(input)),
+      "input as an object",
+    );
+    must(
+      blocks.every(({ type, signature }) => type !== "thinking" || signature),
+      "a signature on thinking",
+    );
+    must(!blocks.at(-1).type.endsWith("thinking"), "something after thinking");
+    must(
+      role === "user" || blocks.every(({ type }) => type !== "image" && type !== "document"),
+      "media only from the user",
+    );
+    open = calls.map(({ id }) => id);
+  }
+  must(open.length === 0, "one result for each call, in the next message");
+  const last = turns.at(-1);
+  must(
+    last?.role !== "assistant" || !/\s$/.test(last.blocks.at(-1).text ?? ""),
+    "no white space at the end of a prefill",
+  );
+}
+
+function gemini({ contents }, must) {
+  const callsOf = (content) => content.parts.flatMap((part) => part.functionCall ?? part.function_call ?? []);
+  const label = ({ id, name }) => JSON.stringify([id, name]);
+  must(contents.length === 0 || contents[0].role === "user", "a user turn first");
+  let open = [];
+  for (const [index, content] of contents.entries()) {
+    must(content.role === "user" || content.role === "model", "a known role");
+    must(content.parts.length > 0, "parts");
+    const responses = content.parts.flatMap((part) => part.functionResponse ?? part.function_response ?? []);
+    must(
+      responses.map(label).join() === open.map(label).join(),
+      "the responses of the calls before, in their order",
+    );
+    must(
+      responses.every(({ response }) => isObject(response)),
+      "a response as an object",
+    );
+    open = callsOf(content);
+    if (open.length === 0) continue;
+    must(
+      content.role === "model" && contents[index - 1]?.role === "user",
+      "a call turn after a user or response turn",
+    );
+    must(
+      open.every(({ args }) => isObject(args)),
+      "args as an object",
+    );
+    const first = content.parts.find((part) => part.functionCall ?? part.function_call);
+    must(first.thoughtSignature ?? first.thought_signature, "a signature on a step's first call");
+  }
+  must(open.length === 0, "the responses of the calls before, in their order");
+}
+
+function aiSdk({ messages }, must) {
+  const open = new Map();
+  const ids = [];
+  for (const { role, content } of messages) {
+    must(role === "tool" || open.size === 0, "results right after their calls");
+    must(role !== "system" || typeof content === "string", "a string in a system message");
+    must(blocksOf(content).length > 0, "content");
+    for (const part of blocksOf(content)) {
+      if (part.type === "tool-call" && !part.providerExecuted) {
+        open.set(part.toolCallId, part.toolName);
+        ids.push(part.toolCallId);
+      } else if (part.type === "tool-result" && role === "tool") {
+        must(open.get(part.toolCallId) === part.toolName, "a call before each result");
+        open.delete(part.toolCallId);
+      }
+    }
+  }
+  must(open.size === 0, "results right after their calls");
+  must(!repeats(ids), "unique call ids");
+}
+
+function aiSdkUi({ messages }, must) {
+  must(messages.every(({ id }) => id) && !repeats(messages.map(({ id }) => id)), "unique message ids");
+  must(
+    messages.every(({ parts }) => parts.length > 0),
+    "parts",
+  );
+  const tools = messages
+    .flatMap(({ parts }) => parts)
+    .filter((part) => part.toolCallId && !part.providerExecuted);
+  must(
+    tools.every(({ state }) => state.startsWith("output-")),
+    "an outcome for each call",
+  );
+  must(!repeats(tools.map(({ toolCallId }) => toolCallId)), "unique call ids");
+}
+
+const checkers = {
+  [Format.OPENAI_CHAT]: openAiChat,
+  [Format.OPENAI_RESPONSES]: openAiResponses,
+  [Format.ANTHROPIC]: anthropic,
+  [Format.GEMINI]: gemini,
+  [Format.AI_SDK]: aiSdk,
+  [Format.AI_SDK_UI]: aiSdkUi,
+};
+
+/** What the provider needs and the body lacks. */
+export function faultsOf(format, body): string[] {
+  const faults = new Set<string>();
+  checkers[format](body, (holds, rule) => holds || faults.add(rule));
+  return [...faults];
+}

@@ -1,0 +1,94 @@
+import fc from "fast-check";
+import { countTokens, encodeChat } from "gpt-tokenizer/encoding/o200k_base";
+import { expect, test } from "vitest";
+import { ErrorReason, Format } from "../../src/common/api.js";
+import { countText } from "../../src/formats/context/tokens.js";
+import { hasSharedData } from "../support/needs.js";
+import {
+  A,
+  call,
+  contextFrom,
+  contextOf,
+  dataFiles,
+  linesOf,
+  media,
+  result,
+  S,
+  sourceOf,
+  stored,
+  T,
+  U,
+} from "./support.js";
+
+const reference = (text) => countTokens(text, { disallowedSpecial: new Set() });
+
+test("counts as gpt-tokenizer does, special tokens as plain text", async () => {
+  const pieces = fc.oneof(
+    fc.string({ unit: "grapheme" }),
+    fc.lorem(),
+    fc.constantFrom("<|endoftext|>", "\n\n  ", "don't", "123456"),
+  );
+  await fc.assert(
+    fc.asyncProperty(fc.array(pieces), async (list) => {
+      expect(await countText(list.join(" "))).toBe(reference(list.join(" ")));
+    }),
+    { seed: 5, numRuns: 300 },
+  );
+});
+
+test.skipIf(!hasSharedData())("counts long real texts within a thousandth of gpt-tokenizer", async () => {
+  for (const [file] of dataFiles) {
+    const text = linesOf(file).join("\n");
+    expect(Math.abs((await countText(text)) / reference(text) - 1)).toBeLessThan(0.001);
+  }
+});
+
+test("a text chat's count is gpt-tokenizer's for the same messages", async () => {
+  const { body, tokenCount } = await contextOf(
+    [S("Be brief."), U("Weather in Oslo?"), A("3 °C and 🌧")],
+    Format.OPENAI_CHAT,
+  );
+  expect(tokenCount).toBe(encodeChat(body.messages, "gpt-4o").length);
+});
+
+test("an image counts the same whatever its size", async () => {
+  const sizeWith = async (bytes) =>
+    (await contextOf([U(media("image/png", "data", new Uint8Array(bytes)))], Format.GEMINI)).tokenCount;
+  expect([await sizeWith(10), await sizeWith(1_000_000)]).toEqual([1607, 1607]);
+});
+
+/** How often other work got a turn. */
+async function turnsDuring(work) {
+  let turns = 0;
+  const tick = () => {
+    turns++;
+    timer = setImmediate(tick);
+  };
+  let timer = setImmediate(tick);
+  await work().finally(() => clearImmediate(timer));
+  return turns;
+}
+
+const withResult = (text) => sourceOf(stored([U("Q"), A(call("c")), T(result("c", text))]));
+
+test("a large result without a space is counted in pieces, and only once", async () => {
+  const source = withResult("x".repeat(1_000_000));
+  const count = () => contextFrom(source, Format.OPENAI_CHAT);
+  expect(await turnsDuring(count)).toBeGreaterThan(10);
+  expect(await turnsDuring(count)).toBeLessThan(10);
+});
+
+test("counting a 10 MB result stops once it is over the budget", async () => {
+  const huge = "x".repeat(10_000_000);
+  expect(await countText(huge, 1_000)).toBeLessThan(2_000);
+  expect((await contextFrom(withResult(huge), Format.OPENAI_CHAT, { maxTokens: 1_000 })).kinds).toEqual([
+    "NEWEST_STEP_CUT",
+  ]);
+});
+
+test("a context that no provider would take is refused before it is written", async () => {
+  const image = U(media("image/png", "data", new Uint8Array(30_000_000)));
+  await expect(contextFrom(sourceOf([image, image, image]), Format.GEMINI)).rejects.toMatchObject({
+    reason: ErrorReason.LIMIT_EXCEEDED,
+  });
+});
