@@ -10,6 +10,12 @@ const MiB = 1024 * 1024;
 const assumedStreams = 100;
 const probeMs = 10_000;
 
+/**
+ * Puts off the end of a stream or a session. Promises settle inside nghttp2's read callbacks, and there
+ * Node frees a stream that nghttp2 is still reading, which corrupts the heap.
+ */
+export const outsideReads: (close: () => void) => void = setImmediate;
+
 /** One HTTP/2 session. It keeps the process alive only while someone waits on it. */
 export class Connection {
   readonly closed: Promise<void>;
@@ -78,7 +84,7 @@ export class Connection {
 
   removeWaiter(): void {
     if (--this.#waiters > 0) return;
-    if (this.#closing) this.#session.destroy();
+    if (this.#closing) outsideReads(() => this.#session.destroy());
     else this.#session.unref();
   }
 

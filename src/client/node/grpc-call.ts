@@ -4,11 +4,12 @@ import {
   type IncomingHttpHeaders,
   type OutgoingHttpHeaders,
 } from "node:http2";
+import { addAbortSignal } from "node:stream";
 import { Code, ConnectError } from "@connectrpc/connect";
 import { codeFromHttpStatus, findTrailerError } from "@connectrpc/connect/protocol-grpc";
 import { limits } from "../../common/limits.js";
 import { aborted, fromConnect, TurnstoreError, unreachable } from "../errors.js";
-import type { Connection } from "./connection.js";
+import { type Connection, outsideReads } from "./connection.js";
 
 export interface CallListener {
   message(bytes: Uint8Array): void;
@@ -67,6 +68,10 @@ export class GrpcCall {
       });
   }
 
+  get ended(): boolean {
+    return this.#ended;
+  }
+
   /** Whether this call keeps the process alive. */
   setAwaited(awaited: boolean): void {
     if (awaited === this.#awaited || (awaited && this.#ended)) return;
@@ -88,8 +93,8 @@ export class GrpcCall {
     this.#ended = true;
     const { stream } = this;
     if (!stream.closed && (error || !stream.writableEnded)) {
-      // close() would first end the request, which a server takes for a whole one. An abort only resets it.
-      stream.destroy(Object.assign(new Error("The call was given up"), { name: "AbortError" }));
+      // Not close(), which first ends the request, so that a server takes it for a whole one.
+      outsideReads(() => addAbortSignal(AbortSignal.abort(), stream));
     }
     this.#listener.end(error);
     this.setAwaited(false);

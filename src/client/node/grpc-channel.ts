@@ -139,14 +139,15 @@ function encode(method: DescMethod, request: Message): Buffer {
 }
 
 async function send(
-  { stream }: GrpcCall,
+  call: GrpcCall,
   method: DescMethod,
   requests: AsyncIterable<Message>,
   signal: AbortSignal | undefined,
 ): Promise<void> {
+  const { stream } = call;
   for await (const request of requests) {
-    if (!stream.writable) return;
+    if (call.ended) return;
     if (!stream.write(encode(method, request))) await once(stream, "drain", { signal });
   }
-  stream.end();
+  if (!call.ended) stream.end();
 }
