@@ -1,3 +1,4 @@
+import type { Http2Stream } from "node:http2";
 import type { Message } from "@bufbuild/protobuf";
 import type { ConnectError } from "@connectrpc/connect";
 import { invalid } from "../domain/errors.js";
@@ -6,12 +7,15 @@ import { anyone, type Credential } from "./access.js";
 import type { AnyReply, Endpoint } from "./endpoint.js";
 import { callerLeft, toConnectError } from "./errors.js";
 import type { Gateway } from "./gateway.js";
+import { awaitLateReset } from "./listener.js";
 
 /** A listener's side of a call. */
 export interface Incoming {
   readonly authorization: string | undefined;
   /** Throws if the listener will not have this caller. */
   screen?(): void;
+  /** The call's stream, on HTTP/2. */
+  readonly stream?: Http2Stream;
   /** The next request, or undefined at the end. First called once the caller is admitted. */
   read(call: ServerCall): Promise<Message | undefined>;
 }
@@ -154,6 +158,8 @@ export class ServerCall implements Call {
       yield request;
       this.release(this.keepFrame());
     }
+    if (!this.endpoint.streamsOut && this.incoming.stream) await awaitLateReset(this.incoming.stream);
+    this.throwIfStopped();
   }
 
   #fail(error: unknown): ConnectError {

@@ -52,12 +52,14 @@ function serveWith({ gateway, outbox }: Core, endpoint: Endpoint, handler: Unive
     const contentType = query ? `application/${query.get("encoding")}` : (headers["content-type"] ?? "");
     const framing = { json: /json/i.test(contentType), enveloped: /grpc|connect/i.test(contentType) };
     const body = new RequestBody(request, framing);
+    const stream = "stream" in request ? request.stream : undefined;
     const call = gateway.open(endpoint, {
       authorization: headers.authorization,
+      stream,
       screen: endpoint.role === "public" ? undefined : screen,
       read: query ? readQuery(query, framing) : (self) => body.read(self),
     });
-    const reader: Reader = "stream" in request ? request.stream : request.socket;
+    const reader: Reader = stream ?? request.socket;
     const deadline = endpoint.streamsIn || endpoint.streamsOut ? startDeadline(request, call) : undefined;
     const leave = () => {
       clearTimeout(deadline);
@@ -80,28 +82,30 @@ function serveWith({ gateway, outbox }: Core, endpoint: Endpoint, handler: Unive
       contextValues: createContextValues().set(routedCall, { call, present }),
     });
     if (query) answer.header?.set("cache-control", "no-store");
-    // Connect reads a failed write as a lost caller, and so do we.
-    await universalResponseToNodeResponse(
-      {
-        ...answer,
-        body: metered(answer.body, outbox, reader, () => {
-          body.discard();
-          if ("stream" in request && !request.readableEnded)
-            request.stream.once("finish", () => dismiss(request.stream));
-        }),
-      },
-      response,
-    ).catch(leave);
+    const onEnd = () => {
+      body.discard();
+      if (!request.readableEnded) stream?.once("finish", () => dismiss(stream));
+    };
+    const chunks = metered(answer.body ?? explain(answer.status, endpoint), outbox, reader, onEnd);
+    await universalResponseToNodeResponse({ ...answer, body: chunks }, response).catch(leave);
   };
 }
 
+/** Connect turns away a wrong method, content type or HTTP version with a bare status. */
+function explain(status: number, { method, streamsIn, streamsOut }: Endpoint): Uint8Array[] {
+  const types = streamsIn || streamsOut ? "application/connect+json" : "application/json, application/proto";
+  const needs =
+    status === 505 ? "HTTP/2" : `a POST with the content type ${types} or that of gRPC or gRPC-Web`;
+  return [Buffer.from(`${method.name} needs ${needs}\n`)];
+}
+
 async function* metered(
-  chunks: AsyncIterable<Uint8Array> | undefined,
+  chunks: AsyncIterable<Uint8Array> | Uint8Array[],
   outbox: Outbox,
   reader: Reader,
   onEnd: () => void,
 ): AsyncGenerator<Uint8Array, void> {
-  for await (const chunk of chunks ?? []) {
+  for await (const chunk of chunks) {
     if (reader.destroyed) return;
     outbox.add(reader, chunk.length);
     yield chunk;

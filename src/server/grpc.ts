@@ -82,6 +82,10 @@ class GrpcExchange implements Incoming {
     this.#sendStatus = wire.sendStatus;
   }
 
+  get stream(): ServerHttp2Stream {
+    return this.wire.stream;
+  }
+
   start(): void {
     const { wire, endpoint } = this;
     const call = this.#call;

@@ -11,6 +11,7 @@ const CONNECTION_WINDOW_BYTES = 16 * 1024 * 1024;
 const STREAMS_PER_CONNECTION = 100_000;
 const KEEP_ALIVE_MS = 60_000;
 const LINGER_MS = 1_000;
+const ROUND_TRIP_MS = 20;
 
 /** What speaks on a port's connections. */
 export interface Protocol {
@@ -95,4 +96,21 @@ export function dismiss(stream: Http2Stream): void {
   if (stream.destroyed) return;
   const timer = setTimeout(() => stream.close(constants.NGHTTP2_NO_ERROR), LINGER_MS).unref();
   stream.once("close", () => clearTimeout(timer));
+}
+
+/**
+ * Node's clients cancel a stream by ending it and then resetting it, which would pass for a whole import.
+ * After a ping's round trip, such a reset has arrived.
+ */
+export function awaitLateReset({ session }: Http2Stream): Promise<void> {
+  return new Promise((resolve) => {
+    if (!session || session.destroyed) return resolve();
+    const timer = setTimeout(resolve, LINGER_MS);
+    session.ping((error) => {
+      clearTimeout(timer);
+      // A connection allows only a few pings at once.
+      if (error) setTimeout(resolve, ROUND_TRIP_MS);
+      else resolve();
+    });
+  });
 }

@@ -29,9 +29,8 @@ export class Outbox {
       if (this.bytes + bytes <= this.maxBytes * (now - since > STALLED_MS ? 1 : BURST)) break;
       this.remove(oldest);
       this.dropped++;
-      // gRPC and Connect clients read this code as ResourceExhausted.
-      if ("rstCode" in oldest) oldest.close(constants.NGHTTP2_ENHANCE_YOUR_CALM);
-      oldest.destroy();
+      // Node can corrupt its memory if a stream is reset while its connection's bytes are being parsed.
+      setImmediate(cutOff, oldest);
     }
     this.#waiting.set(reader, { bytes, since: now });
     this.bytes += bytes;
@@ -43,4 +42,10 @@ export class Outbox {
     this.#waiting.delete(reader);
     this.bytes -= frame.bytes;
   }
+}
+
+function cutOff(reader: Reader): void {
+  // gRPC and Connect clients read this code as ResourceExhausted.
+  if ("rstCode" in reader) reader.close(constants.NGHTTP2_ENHANCE_YOUR_CALM);
+  reader.destroy();
 }

@@ -1,0 +1,336 @@
+import { execFile } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createServer } from "node:http";
+import { constants } from "node:http2";
+import { type AddressInfo, connect } from "node:net";
+import { text } from "node:stream/consumers";
+import { promisify } from "node:util";
+import { create, createFileRegistry, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { FileDescriptorProtoSchema } from "@bufbuild/protobuf/wkt";
+import { Code, createClient } from "@connectrpc/connect";
+import { connectNodeAdapter } from "@connectrpc/connect-node";
+import { Client, credentials, type ServiceError } from "@grpc/grpc-js";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
+import {
+  Health,
+  HealthCheckResponse_ServingStatus as Status,
+} from "../../gen/ts/grpc/health/v1/health_pb.js";
+import { ServerReflection } from "../../gen/ts/grpc/reflection/v1/reflection_pb.js";
+import { ServerReflection as AlphaReflection } from "../../gen/ts/grpc/reflection/v1alpha/reflection_pb.js";
+import { createTurnstore } from "../../src/client/node.js";
+import {
+  AppendRequestSchema,
+  ErrorReason,
+  GetChainRequestSchema,
+  ImportConversationRequestSchema,
+  SubscribeRequestSchema,
+} from "../../src/common/api.js";
+import { TurnstoreError } from "../../src/domain/errors.js";
+import { toWireError } from "../../src/server/errors.js";
+import { createService } from "../../src/server/index.js";
+import { startTestServer, type TestServer } from "../../src/testing/index.js";
+import { projectRoot } from "../support/process.js";
+import {
+  bothPorts,
+  clientsOf,
+  collect,
+  connectTo,
+  envelope,
+  everyRoute,
+  failure,
+  frame,
+  http1,
+  metric,
+  opened,
+  operatorToken,
+  rawGrpc,
+  rawStatus,
+  say,
+  servicePath,
+  streamOf,
+  until,
+  urlOf,
+} from "./support.js";
+
+let server: TestServer;
+beforeAll(async () => {
+  server = await startTestServer();
+});
+afterAll(() => server.close());
+
+const json = { "content-type": "application/json" };
+
+describe.each(everyRoute)("%s", (route) => {
+  test("what is appended is read and streamed back", async () => {
+    const client = connectTo(server, route);
+    const words = `é\u0000${"x".repeat(200_000)}`;
+    await client.append(say(route, words));
+    const { messages } = await client.getChain({ conversationId: route });
+    expect(messages.map(({ parts }) => parts[0]?.kind.value)).toEqual([words]);
+    const frames = await collect(
+      client.subscribe({ conversationId: route, fromBeginning: true, stopWhenCaughtUp: true }),
+    );
+    expect(frames.map(({ frame }) => frame.case)).toEqual(["event", "caughtUp"]);
+    expect(frames[0]?.frame.value).toMatchObject({ messages });
+  });
+
+  test("an error has its code, reason and facts, on a call and on a stream", async () => {
+    const client = connectTo(server, route);
+    const { headId } = await client.append(say(`conflict ${route}`));
+    expect(await failure(client.append({ ...say(`conflict ${route}`), expectedVersion: 7n }))).toMatchObject({
+      code: "Aborted",
+      reason: "CONFLICT",
+      detail: { version: 1n, headId },
+    });
+    expect(await failure(collect(client.subscribe({ conversationId: "nø 100% 🙂" })))).toMatchObject({
+      code: "NotFound",
+      reason: "CONVERSATION_NOT_FOUND",
+      message: expect.stringContaining("nø 100% 🙂"),
+    });
+  });
+
+  test("a subscriber that leaves is freed", async () => {
+    const leaving = new AbortController();
+    await opened(connectTo(server, route).watchConversations({}, { signal: leaving.signal }));
+    expect(await metric(server, "watchers")).toBe(1);
+    leaving.abort();
+    await until(async () => expect(await metric(server, "watchers")).toBe(0));
+    expect(await metric(server, 'open_calls{kind="subscription"}')).toBe(0);
+  });
+});
+
+describe.each(bothPorts)("%s", (port) => {
+  test.each([
+    ["bytes that are no message", envelope(Buffer.from([0x0a, 0x7f, 0x01]))],
+    ["a string that is not UTF-8", envelope(Buffer.from([0x0a, 0x01, 0xff]))],
+    ["no message", Buffer.alloc(0)],
+    ["a cut-off message", envelope(Buffer.from([0x0a]), 0, 9)],
+    ["two messages", Buffer.concat([1, 2].map(() => frame(AppendRequestSchema, say("twice"))))],
+    ["a false claim of compression", envelope(Buffer.from("plain"), 1)],
+  ])("refuses %s", async (_name, body) => {
+    const stream = rawGrpc(urlOf(server, port), "Append", { "grpc-encoding": "gzip" }).end(body);
+    expect(await rawStatus(stream)).toMatchObject({ code: "InvalidArgument", reason: "INVALID_ARGUMENT" });
+    await expect(server.client.getConversation({ conversationId: "twice" })).rejects.toThrow("twice");
+  });
+
+  test("ends a stream at its deadline", async () => {
+    const stream = rawGrpc(urlOf(server, port), "Subscribe", { "grpc-timeout": "50m" });
+    stream.end(frame(SubscribeRequestSchema, { conversationId: "never", wait: true }));
+    expect((await rawStatus(stream)).code).toBe("DeadlineExceeded");
+    await until(async () => expect(await metric(server, "subscribers")).toBe(0));
+  });
+
+  test.each([
+    ["its connection drops", (stream) => stream.session?.destroy()],
+    ["it is cancelled", (stream) => stream.close(constants.NGHTTP2_CANCEL)],
+  ] as [string, (stream: ReturnType<typeof rawGrpc>) => void][])(
+    "an import shows nothing if %s",
+    async (how, cut) => {
+      const id = `${how} ${port}`;
+      const stream = rawGrpc(urlOf(server, port), "ImportConversation");
+      stream.write(
+        frame(ImportConversationRequestSchema, { conversation: { id }, messages: say(id).messages }),
+      );
+      await until(async () => expect(await metric(server, "queued_request_bytes")).toBe(0));
+      await until(async () => expect(await metric(server, 'open_calls{kind="write_stream"}')).toBe(1));
+      cut(stream);
+      await until(async () => expect(await metric(server, 'open_calls{kind="write_stream"}')).toBe(0));
+      expect((await failure(connectTo(server, port).getConversation({ conversationId: id }))).code).toBe(
+        "NotFound",
+      );
+    },
+  );
+
+  test("serves grpc-js's own client", async () => {
+    const client = new Client(new URL(urlOf(server, port)).host, credentials.createInsecure());
+    onTestFinished(() => client.close());
+    const request = Buffer.from(
+      toBinary(GetChainRequestSchema, create(GetChainRequestSchema, { conversationId: "none" })),
+    );
+    const same = (bytes: Buffer) => bytes;
+    const error = await new Promise<ServiceError | null>((resolve) =>
+      client.makeUnaryRequest(`${servicePath}/GetChain`, same, same, request, resolve),
+    );
+    expect(error?.code).toBe(Code.NotFound);
+    expect(error?.metadata.get("turnstore-reason")).toEqual(["CONVERSATION_NOT_FOUND"]);
+    expect(error?.metadata.get("grpc-status-details-bin")[0]?.includes("turnstore.v1.ErrorDetail")).toBe(
+      true,
+    );
+  });
+
+  test("opens its HTTP/2 windows", async () => {
+    const stream = rawGrpc(urlOf(server, port), "StreamAppend");
+    await until(() => expect(stream.session?.remoteSettings.initialWindowSize).toBe(2 ** 20));
+    await until(() => expect(stream.session?.state.remoteWindowSize).toBe(2 ** 24));
+  });
+
+  test("reports health", async () => {
+    const health = createClient(Health, connectTo(server, port).transport);
+    expect((await health.check({})).status).toBe(Status.SERVING);
+    expect((await health.check({ service: "turnstore.v1.StateService" })).status).toBe(Status.SERVING);
+    expect((await failure(health.check({ service: "other" }))).code).toBe("NotFound");
+  });
+
+  test.each([ServerReflection, AlphaReflection])("describes itself through $typeName", async (service) => {
+    const [services, described, missing] = await collect(
+      createClient(service, connectTo(server, port).transport).serverReflectionInfo(
+        streamOf(
+          { messageRequest: { case: "listServices", value: "" } },
+          { messageRequest: { case: "fileContainingSymbol", value: "turnstore.v1.StateService.GetState" } },
+          { messageRequest: { case: "fileContainingSymbol", value: "turnstore.v1.StateService.Nothing" } },
+        ),
+      ),
+    );
+    expect(services?.messageResponse.value).toMatchObject({
+      service: expect.arrayContaining([expect.objectContaining({ name: "turnstore.v1.AdminService" })]),
+    });
+    const files = described?.messageResponse.value.fileDescriptorProto.map((bytes) =>
+      fromBinary(FileDescriptorProtoSchema, bytes),
+    );
+    const registry = createFileRegistry(files[0], (name) => files.find((file) => file.name === name));
+    expect(registry.getService("turnstore.v1.StateService")?.methods[0]?.name).toBe("GetState");
+    expect(missing?.messageResponse.value).toMatchObject({ errorCode: Code.NotFound });
+  });
+
+  test("answers buf curl, which knows no schema", async () => {
+    await server.client.append(say(`buf ${port}`, "from buf"));
+    const { stdout } = await promisify(execFile)(process.execPath, [
+      `${projectRoot}node_modules/@bufbuild/buf/bin/buf`,
+      ...["curl", "--protocol", "grpc", "--http2-prior-knowledge"],
+      ...[
+        "-d",
+        JSON.stringify({ conversationId: `buf ${port}` }),
+        `${urlOf(server, port)}${servicePath}/GetChain`,
+      ],
+    ]);
+    expect(JSON.parse(stdout).messages[0].parts).toEqual([{ text: "from buf" }]);
+  });
+});
+
+describe("plain HTTP", () => {
+  test.each([
+    ["an unknown field", '{"conversationId":"a","expectedHead":"x"}', "expectedHead"],
+    ["broken JSON", '{"conversationId":', "JSON"],
+    ["a wrong type", '{"conversationId":5}', "conversation_id"],
+    ["bytes that are not UTF-8", Buffer.from('{"conversationId":"\xff"}', "latin1"), "utf-8"],
+    ["a huge unknown key", `{"${"é".repeat(100_000)}":1}`, "éé…"],
+  ])("refuses %s", async (_name, body, named) => {
+    const response = await http1(`${server.url}${servicePath}/Append`, json, body);
+    expect(response).toMatchObject({ status: 400, headers: { "turnstore-reason": "INVALID_ARGUMENT" } });
+    expect(JSON.parse(response.body)).toMatchObject({
+      code: "invalid_argument",
+      message: expect.stringContaining(named),
+      details: [{ type: "turnstore.v1.ErrorDetail" }],
+    });
+  });
+
+  test.each(["Subscribe", "ImportConversation"])(
+    "refuses an unknown field in a JSON stream to %s",
+    async (rpc) => {
+      const { body } = await http1(
+        `${server.url}${servicePath}/${rpc}`,
+        { "content-type": "application/connect+json" },
+        envelope(Buffer.from('{"typo":1}')),
+      );
+      expect(JSON.parse(body.slice(body.indexOf('{"')))).toMatchObject({
+        error: { code: "invalid_argument", message: expect.stringContaining("typo") },
+        metadata: { "turnstore-reason": ["INVALID_ARGUMENT"] },
+      });
+    },
+  );
+
+  test("a GET reads, and never writes", async () => {
+    const query = `?encoding=json&message=${encodeURIComponent('{"conversationId":"get"}')}`;
+    await server.client.append(say("get"));
+    expect((await fetch(`${server.url}${servicePath}/DeleteConversation${query}`)).status).toBe(405);
+    const response = await fetch(`${server.url}${servicePath}/GetConversation${query}`);
+    expect(await response.json()).toMatchObject({ conversation: { id: "get" } });
+  });
+
+  test.each([
+    ["no content type", "Append", "application/x-www-form-urlencoded", 415, "application/json"],
+    ["plain JSON to a stream", "Subscribe", "application/json", 415, "application/connect+json"],
+    ["StreamAppend over HTTP/1.1", "StreamAppend", "application/connect+json", 505, "HTTP/2"],
+    ["an unknown RPC", "Apend", "application/json", 404, "Apend"],
+  ])("explains %s", async (_name, rpc, type, status, hint) => {
+    expect(await http1(`${server.url}${servicePath}/${rpc}`, { "content-type": type }, "{}")).toMatchObject({
+      status,
+      body: expect.stringContaining(hint),
+    });
+  });
+
+  test("does not compress responses", async () => {
+    await server.client.append(say("plain", "a".repeat(10_000)));
+    const headers = { ...json, "accept-encoding": "gzip" };
+    const response = await http1(
+      `${server.url}${servicePath}/GetChain`,
+      headers,
+      '{"conversationId":"plain"}',
+    );
+    expect(response.body).toContain("a".repeat(10_000));
+  });
+
+  test.each([
+    `POST ${servicePath}/Append HTTP/1.0\r\n\r\n`,
+    `POST ${servicePath}/Append HTTP/1.1\r\nHost: a b[\r\nConnection: close\r\n\r\n`,
+    "PRI nonsense\r\n\r\n",
+  ])("answers 400 to %j, and goes on", async (request) => {
+    const socket = connect(Number(new URL(server.url).port), "127.0.0.1");
+    socket.write(request);
+    expect(await text(socket)).toMatch(/^HTTP\/1.1 400/);
+    expect((await fetch(`${server.url}/healthz`)).status).toBe(200);
+  });
+});
+
+test("each reason has the code that the schema gives it", () => {
+  const schema = readFileSync(`${projectRoot}proto/turnstore/v1/error.proto`, "utf8");
+  const documented = [
+    ...schema.matchAll(/^ {2}\/\/ (\w+)\..*\n(?: {2}\/\/.*\n)*? {2}ERROR_REASON_(\w+) =/gm),
+  ];
+  expect(documented).toHaveLength(Object.keys(ErrorReason).length / 2 - 1);
+  for (const [, code, name] of documented) {
+    expect(Code[toWireError(new TurnstoreError(ErrorReason[name], "")).code], name).toBe(code);
+  }
+});
+
+test("any other fault is Internal, and tells the caller nothing", () => {
+  expect(toWireError(new Error("secret"))).toMatchObject({
+    code: Code.Internal,
+    message: "the server failed; its log has the cause",
+  });
+});
+
+describe("without ports", () => {
+  test("runs in process, with its auth", async () => {
+    const service = await createService({ store: "memory:", operatorToken });
+    onTestFinished(service.close);
+    const client = createTurnstore({ transport: service.transport, token: operatorToken, retryMs: 0 });
+    await client.append(say("inside"));
+    expect((await client.getChain({ conversationId: "inside" })).messages).toHaveLength(1);
+    expect((await failure(clientsOf(service.transport).append(say("inside")))).reason).toBe(
+      "UNAUTHENTICATED",
+    );
+    const headers = { authorization: `Bearer ${operatorToken}` };
+    const { rest } = await opened(
+      clientsOf(service.transport).subscribe({ conversationId: "inside" }, { headers }),
+    );
+    await service.close();
+    expect((await failure(rest)).reason).toBe("SHUTTING_DOWN");
+  });
+
+  test("mounts in your own router", async () => {
+    const service = await createService({ store: "memory:" });
+    const own = createServer(connectNodeAdapter({ routes: service.routes }));
+    await once(own.listen(0, "127.0.0.1"), "listening");
+    onTestFinished(async () => {
+      own.close();
+      await service.close();
+    });
+    const url = `http://127.0.0.1:${(own.address() as AddressInfo).port}`;
+    const client = connectTo({ url, grpcUrl: "" }, "Connect JSON, HTTP/1.1");
+    await client.append(say("mounted"));
+    expect((await client.getChain({ conversationId: "mounted" })).messages).toHaveLength(1);
+    expect((await http1(`${url}${servicePath}/ListConversations`, json, '{"typo":1}')).status).toBe(400);
+  });
+});
