@@ -283,6 +283,32 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       ]);
     });
 
+    if (name === "ai7") {
+      it("puts a step's second attempt in place of its first, for a reader too", async () => {
+        const { id, chats, tree } = app();
+        const { readable, writable } = new TransformStream();
+        const writer = writable.getWriter();
+        const write = (...chunks) => Promise.all(chunks.map((chunk) => writer.write(chunk)));
+        const shown = lastMessageOf(await chats.reply(id, [ui("u1", "Oslo?")], () => readable));
+        await write(
+          { type: "start-step" },
+          ...says("Hm. "),
+          { type: "start-step" },
+          ...says("It is warm"),
+          ...says("!"),
+        );
+        await soon(async () => expect(uiText((await chats.load(id))[1])).toBe("Hm. It is warm!"));
+        const page = kit.browser(id, () => kit.chatRoutes(server.client), [ui("u1", "Oslo?")]);
+        const resumed = page.resumeStream();
+        await soon(() => expect(uiText(page.lastMessage)).toBe("Hm. It is warm!"));
+        await write({ type: "reset-step" }, ...says("Cold."));
+        await Promise.all([writer.close(), resumed]);
+        expect(uiText(await shown)).toBe("Hm. Cold.");
+        expect([plain(page.lastMessage), (await chats.load(id))[1]]).toEqual([await shown, await shown]);
+        expect((await tree()).map(textOf)).toEqual(["Oslo?", "Hm. ", "It is warm!", "Cold."]);
+      });
+    }
+
     it("is interrupted when its writer dies, and a reader is told", async () => {
       const { id, chats, tree } = app();
       const client = otherClient();

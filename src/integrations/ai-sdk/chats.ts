@@ -11,7 +11,7 @@ import {
 import { type CreateSettings, unlessMissing } from "../history.js";
 import { Answer, type Generate, type StepReport } from "./answer.js";
 import { locate, messagesIn, readFrom, save } from "./messages.js";
-import { record } from "./record.js";
+import { Recorder } from "./record.js";
 import { type ResumeOptions, resume } from "./resume.js";
 
 export interface SaveOptions {
@@ -108,7 +108,7 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
           const continued = messages.at(-1)?.role === "assistant" ? messages.at(-1) : undefined;
           answer = new Answer(stream, continued, abortSignal, send);
           resolve(output);
-          await record(client, run, continued ? messages.slice(0, -1) : messages, answer, reports);
+          await new Recorder(client, run, answer, reports).record(messages.at(continued ? -2 : -1));
         })
         .catch((error: unknown) => {
           givenUp.abort(error);

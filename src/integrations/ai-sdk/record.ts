@@ -2,7 +2,7 @@ import type { UIMessage } from "ai";
 import { MessageStatus, type ReplyWriter, type RunHandle, type Turnstore } from "../../client/index.js";
 import { sameJson } from "../json.js";
 import type { Answer, StepReport } from "./answer.js";
-import { save } from "./messages.js";
+import { save, type Target } from "./messages.js";
 import { hasResult, isTool, newResults, remainder, STEP_START, typedPart, type UiPart } from "./steps.js";
 
 const endings = { error: MessageStatus.INTERRUPTED, abort: MessageStatus.CANCELLED };
@@ -53,67 +53,108 @@ function mirrorInto(reply: ReplyWriter, inputs: ReadonlyMap<string, string>): (s
 }
 
 /** Stores an answer as it is made: each step a live reply, followed by a message with its tools' results. */
-export async function record(
-  client: Turnstore,
-  run: RunHandle,
-  before: readonly UIMessage[],
-  answer: Answer,
-  reports: (StepReport | undefined)[],
-): Promise<void> {
-  const target = { conversationId: run.id, runId: run.runId };
-  const continued = answer.steps;
-  let metadata = answer.message?.metadata;
+export class Recorder {
+  readonly #client: Turnstore;
+  readonly #run: RunHandle;
+  readonly #answer: Answer;
+  readonly #reports: (StepReport | undefined)[];
+  readonly #target: Target;
+  #storedMetadata: unknown;
+  /** The step in hand. */
+  #index = 0;
 
-  for (let index = Math.max(0, continued.length - 1), more = true; more; index++) {
-    const step = () => answer.steps[index] ?? [];
-    const superseded = () => answer.steps.length > index + 1;
-    const isEmpty = () => contentOf(step()).length === 0;
-    let stored = continued[index];
-    if (!stored) {
-      while (isEmpty() && !superseded() && (await answer.advance()));
-      const { stepsEnded } = answer;
-      const form = step()[0]?.type !== STEP_START && "unmarked";
-      const stream = async (reply: ReplyWriter) => {
-        const mirror = mirrorInto(reply, answer.inputs);
-        // A step that has no results to put after it stays open, for the metadata that ends a message.
-        const over = () => superseded() || (answer.stepsEnded > stepsEnded && step().some(hasResult));
-        do {
-          reply.signal.throwIfAborted();
-          mirror(step());
-        } while (!over() && (await answer.advance()));
-        const report = answer.stepsEnded > stepsEnded ? reports[stepsEnded] : undefined;
-        if (report) reports[stepsEnded] = undefined;
-        const changed = !sameJson(metadata, answer.message?.metadata);
-        metadata = answer.message?.metadata;
-        return {
-          ...(report && describe(report)),
-          status: answer.ending && !over() ? endings[answer.ending] : undefined,
-          providerFields: changed ? remainder({ metadata }, form) : undefined,
-        };
-      };
-      if (!isEmpty()) {
-        const changed = !sameJson(metadata, answer.message?.metadata);
-        const providerFields = remainder(changed ? { metadata: answer.message?.metadata } : {}, form);
-        await run.reply(stream, { groupId: answer.message?.id, providerFields });
-      }
+  /** `reports` fills as the model's steps end. Each is taken out of it once it is stored. */
+  constructor(client: Turnstore, run: RunHandle, answer: Answer, reports: (StepReport | undefined)[]) {
+    this.#client = client;
+    this.#run = run;
+    this.#answer = answer;
+    this.#reports = reports;
+    this.#target = { conversationId: run.id, runId: run.runId };
+    this.#storedMetadata = answer.message?.metadata;
+  }
+
+  /** Reads the answer to its end. `previous` is the message before it. */
+  async record(previous: UIMessage | undefined): Promise<void> {
+    const answer = this.#answer;
+    const continued = answer.steps;
+    this.#index = Math.max(0, continued.length - 1);
+    for (; ; this.#index++) {
+      const stored = continued[this.#index];
+      if (!stored) await this.#writeStep();
+      await this.#writeResults(stored ?? []);
+      if (!this.#superseded) break;
     }
-    do {
-      const results = newResults(answer.message?.id ?? "", stored ?? [], step());
-      if (results) await client.append({ ...target, messages: [results] });
-      stored = step();
-    } while (!superseded() && (await answer.advance()));
-    more = superseded();
+    // A stream can change a step that is closed: a data part, a late result. Then this writes it again.
+    if (answer.message && !answer.ending && contentOf(answer.steps.flat()).length > 0) {
+      await save(this.#client, this.#target, previous ? [previous, answer.message] : [answer.message]);
+    }
+    await this.#recordLateUsage();
   }
 
-  // A stream can change a step that is closed: a data part, a late result. Then this writes that step again.
-  const { message } = answer;
-  if (message && !answer.ending && contentOf(answer.steps.flat()).length > 0) {
-    await save(client, target, [...before.slice(-1), message]);
+  get #step(): UiPart[] {
+    return this.#answer.steps[this.#index] ?? [];
   }
-  const changes = reports.flatMap((report) => {
-    if (!report) return [];
-    const { usage, model } = describe(report);
-    return { change: { case: "recordUsage" as const, value: { usage, model } } };
-  });
-  if (changes.length > 0) await client.append({ ...target, stateChanges: changes });
+
+  get #superseded(): boolean {
+    return this.#answer.steps.length > this.#index + 1;
+  }
+
+  async #writeStep(): Promise<void> {
+    const answer = this.#answer;
+    while (contentOf(this.#step).length === 0) {
+      if (this.#superseded || !(await answer.advance())) return;
+    }
+    const { stepsEnded } = answer;
+    // A step that has no results to put after it stays open, for the metadata that ends a message.
+    const isOver = () => this.#superseded || (answer.stepsEnded > stepsEnded && this.#step.some(hasResult));
+    let discarded = false;
+    const stream = async (reply: ReplyWriter) => {
+      const mirror = mirrorInto(reply, answer.inputs);
+      do {
+        reply.signal.throwIfAborted();
+        discarded = contentOf(this.#step).length === 0;
+        if (discarded) return { status: MessageStatus.INTERRUPTED };
+        mirror(this.#step);
+      } while (!isOver() && (await answer.advance()));
+      const report = answer.stepsEnded > stepsEnded ? this.#reports[stepsEnded] : undefined;
+      if (report) this.#reports[stepsEnded] = undefined;
+      const providerFields = this.#messageFields();
+      this.#storedMetadata = answer.message?.metadata;
+      const status = answer.ending && !isOver() ? endings[answer.ending] : undefined;
+      return { ...(report && describe(report)), status, providerFields };
+    };
+    const opening = { groupId: answer.message?.id, providerFields: this.#messageFields() };
+    const { messageId } = await this.#run.reply(stream, opening);
+    if (!discarded) return;
+    // The SDK has reset the step to try it again, so the next attempt takes this one's place.
+    const { message } = await this.#client.getMessage({ conversationId: this.#run.id, messageId });
+    await this.#client.setHead({ ...this.#target, messageId: message?.parentId });
+    await this.#writeStep();
+  }
+
+  #messageFields() {
+    const metadata = this.#answer.message?.metadata;
+    const fields = sameJson(metadata, this.#storedMetadata) ? {} : { metadata };
+    return remainder(fields, this.#step[0]?.type !== STEP_START && "unmarked");
+  }
+
+  /** Appends the step's results as they come, until the next step begins. */
+  async #writeResults(stored: UiPart[]): Promise<void> {
+    let written = stored;
+    do {
+      const results = newResults(this.#answer.message?.id ?? "", written, this.#step);
+      if (results) await this.#client.append({ ...this.#target, messages: [results] });
+      written = this.#step;
+    } while (!this.#superseded && (await this.#answer.advance()));
+  }
+
+  /** The usage of steps that were empty, or closed before it was known, still counts in the totals. */
+  async #recordLateUsage(): Promise<void> {
+    const stateChanges = this.#reports.flatMap((report) => {
+      if (!report) return [];
+      const { usage, model } = describe(report);
+      return { change: { case: "recordUsage" as const, value: { usage, model } } };
+    });
+    if (stateChanges.length > 0) await this.#client.append({ ...this.#target, stateChanges });
+  }
 }

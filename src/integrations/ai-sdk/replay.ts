@@ -60,6 +60,12 @@ function toolChunks(before: UiPart | undefined, part: UiPart, takesApprovalRespo
   return chunks;
 }
 
+/** Whether a part can be a later state of another. */
+const grewFrom = (before: UiPart, part: UiPart | undefined): boolean =>
+  part?.type === before.type &&
+  part.toolCallId === before.toolCallId &&
+  String(part.text).startsWith(String(before.text));
+
 /** The chunks that take a reader from one state of an answer, or from nothing, to a later one. */
 export function chunksBetween(
   shown: UIMessage | undefined,
@@ -71,8 +77,15 @@ export function chunksBetween(
   if (!sameJson(before?.metadata, message.metadata)) {
     chunks.push({ type: "message-metadata", messageMetadata: message.metadata });
   }
-  for (const [index, part] of (message.parts as UiPart[]).entries()) {
-    const held = before?.parts[index] as UiPart | undefined;
+  const parts = message.parts as UiPart[];
+  let kept = (before?.parts ?? []) as UiPart[];
+  const lastStep = kept.findLastIndex(({ type }) => type === STEP_START) + 1;
+  if (kept.some((part, index) => index >= lastStep && !grewFrom(part, parts[index]))) {
+    chunks.push({ type: "reset-step" });
+    kept = kept.slice(0, lastStep);
+  }
+  for (const [index, part] of parts.entries()) {
+    const held = kept[index];
     if (sameJson(held, part)) continue;
     const old = held?.type === part.type ? held : undefined;
     if (part.type === STEP_START) chunks.push({ type: "start-step" });

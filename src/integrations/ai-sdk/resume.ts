@@ -3,6 +3,7 @@ import { Format, RunState, type Turnstore, timestampDate } from "../../client/in
 import { unlessMissing } from "../history.js";
 import { messagesIn } from "./messages.js";
 import { chunksBetween } from "./replay.js";
+import { stepsOf } from "./steps.js";
 
 export interface ResumeOptions {
   /**
@@ -91,14 +92,19 @@ export async function resume(
   let shown: UIMessage | undefined;
   let pause: Promise<unknown> | undefined;
 
+  /** Once the run is over, another message is another run's. One that lost a step is about to repeat it. */
+  function follows(message: UIMessage, runIsOver: boolean): boolean {
+    if (!shown) return true;
+    return shown.id === message.id ? stepsOf(message).length >= stepsOf(shown).length : !runIsOver;
+  }
+
   async function nextChunks(): Promise<{ chunks: UIMessageChunk[]; done: boolean }> {
     await pause;
     await watch.nextChange();
     const { lastChunk } = watch;
     const page = await unlessMissing(client.getChain({ conversationId, limit: 1, format: Format.AI_SDK_UI }));
     const message = page && messagesIn(page).at(-1);
-    // Once the run is over, another message is another run's.
-    const isAnswer = message?.role === "assistant" && !(lastChunk && shown && shown.id !== message.id);
+    const isAnswer = message?.role === "assistant" && follows(message, lastChunk !== undefined);
     const chunks = isAnswer ? chunksBetween(shown, message, answersApprovals) : [];
     if (isAnswer) shown = message;
     if (lastChunk) return { chunks: [...chunks, lastChunk], done: true };
