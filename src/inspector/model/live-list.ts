@@ -56,6 +56,15 @@ export class LiveList extends Observable {
     return openings.get(uid);
   }
 
+  /** One at a time, to leave the browser connections for all else. */
+  async readOpenings(signal: AbortSignal): Promise<void> {
+    for (const conversation of this.conversations ?? []) {
+      await this.readOpening(conversation, signal).catch(() => {});
+      if (signal.aborted) return;
+      this.changed();
+    }
+  }
+
   async #read(): Promise<void> {
     const found = new Map<string, Conversation>();
     const damagedIds: string[] = [];

@@ -1,6 +1,6 @@
 import { durationMs } from "@bufbuild/protobuf/wkt";
 import type { Message } from "../../client/index.js";
-import { belongsToResults, opensTurn } from "../../domain/turns.js";
+import { belongsToResults, opensTurn } from "../../common/turns.js";
 import type { MessageTree } from "./tree.js";
 
 const measures = ["cached", "uncached", "output", "cost", "waiting", "writing"] as const;

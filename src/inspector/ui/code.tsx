@@ -15,7 +15,7 @@ interface ExcerptProps {
 export function Excerpt({ text, limit, children }: ExcerptProps): VNode {
   const [asked, setAsked] = useState(0);
   const length = Math.max(limit, asked);
-  const shown = text.length < length * 1.25 ? text : text.slice(0, length).replace(/[\ud800-\udbff]$/, "");
+  const shown = text.length < length * 1.25 ? text : startOf(text, length);
   return (
     <>
       {useMemo(() => children(shown), [shown])}
@@ -24,8 +24,19 @@ export function Excerpt({ text, limit, children }: ExcerptProps): VNode {
           Show more ({count(text.length - shown.length)} characters left)
         </button>
       )}
+      {shown === text && asked > 0 && (
+        <button type="button" class="more" onClick={() => setAsked(0)}>
+          Show less
+        </button>
+      )}
     </>
   );
+}
+
+/** Ends with a whole line if one ends near, and never inside a character. */
+function startOf(text: string, length: number): string {
+  const lineEnd = text.lastIndexOf("\n", length);
+  return text.slice(0, lineEnd > length * 0.75 ? lineEnd : length).replace(/[\ud800-\udbff]$/, "");
 }
 
 /** Text in a fixed-width font: indented and coloured if it is JSON, and otherwise as it is. */
@@ -54,8 +65,26 @@ function colour(json: string): ComponentChildren {
   return tokens.map((token, index) => {
     if (/^[\s{}[\],:]/.test(token)) return token;
     const kind = tokens[index + 1] === ":" ? "key" : token.startsWith('"') ? "string" : "literal";
-    return <span class={`json-${kind}`}>{token}</span>;
+    const isLong = token.length > longestString * 2;
+    return <span class={`json-${kind}`}>{isLong ? <LongString token={token} /> : token}</span>;
   });
+}
+
+const longestString = 240;
+
+/** Keeps a prompt or an encoded file from hiding the structure around it. */
+function LongString({ token }: { token: string }): VNode {
+  const [open, setOpen] = useState(false);
+  if (open) return <span>{token}</span>;
+  return (
+    <span>
+      {startOf(token, longestString)}{" "}
+      <button type="button" class="more" onClick={() => setOpen(true)}>
+        … show all
+      </button>
+      {token.endsWith('"') && '"'}
+    </span>
+  );
 }
 
 function CopyButton({ text }: { text: string }): VNode | null {

@@ -3,8 +3,10 @@ import { type ComponentChildren, h, type VNode } from "preact";
 import { Code, Excerpt } from "./code.js";
 import { Image, Link } from "./outside.js";
 
-/** The lexer is slower than linear on some input, so longer text is shown as it is. */
+// Past these, text is shown as it is: a message must not be able to freeze the page.
 const longestMarkdown = 100_000;
+const mostTableCells = 50_000;
+const deepestNesting = 40;
 
 /** Markdown as elements. No string is ever parsed as HTML: markup in the text is shown as text. */
 export function Markdown({ text, limit = 20_000 }: { text: string; limit?: number }): VNode {
@@ -19,11 +21,31 @@ export function Markdown({ text, limit = 20_000 }: { text: string; limit?: numbe
 
 function renderText(text: string): ComponentChildren {
   try {
-    if (text.length <= longestMarkdown) return render(new Lexer({ gfm: true }).lex(text));
+    if (text.length <= longestMarkdown && tableCellsAtMost(text) <= mostTableCells) {
+      const tokens = new Lexer({ gfm: true }).lex(text);
+      if (nestsWithin(tokens, deepestNesting)) return render(tokens);
+    }
   } catch {
     // Nested too deeply for the lexer's stack.
   }
   return <p>{text}</p>;
+}
+
+/** The lexer pads each row of a table to its header, so a short text can make millions of cells. */
+function tableCellsAtMost(text: string): number {
+  let cells = 0;
+  let widest = 0;
+  for (const line of text.split(/\r\n?|\n/)) {
+    widest = /^ *$/.test(line) ? 0 : Math.max(widest, line.split("|").length);
+    cells += widest;
+  }
+  return cells;
+}
+
+function nestsWithin(value: unknown, depth: number): boolean {
+  if (typeof value !== "object" || value === null) return true;
+  const inner = Array.isArray(value) ? depth : depth - 1;
+  return inner >= 0 && Object.values(value).every((each) => nestsWithin(each, inner));
 }
 
 const render = (tokens: Token[]): ComponentChildren => (tokens as MarkedToken[]).map(renderToken);

@@ -30,18 +30,26 @@ export function Windowed<Item>(props: Props<Item>): VNode {
   const { items, keyOf, followEnd, target } = props;
   const scroller = useRef<HTMLElement>(null);
   const redraw = useRedraw();
+  const found = target && target.index >= 0 ? target : undefined;
+  // A row that the user opens grows downwards, instead of pushing what they clicked out of view.
+  const [clicks, setClicks] = useState(0);
+  const holdStill = () => {
+    setClicks((count) => count + 1);
+    setTimeout(() => setClicks((count) => count - 1), 500);
+  };
   const options = {
     count: items.length,
     getScrollElement: () => scroller.current,
     getItemKey: useCallback((index: number) => keyOf(items[index] as Item), [items]),
     estimateSize: () => props.rowHeight,
+    initialOffset: (found?.index ?? (followEnd ? items.length : 0)) * props.rowHeight,
     overscan: 6,
     paddingEnd: 24,
     scrollPaddingStart: 8,
     scrollPaddingEnd: 8,
     anchorTo: followEnd ? ("end" as const) : ("start" as const),
     followOnAppend: followEnd,
-    scrollEndThreshold: 40,
+    scrollEndThreshold: clicks > 0 ? -1 : 40,
     scrollToFn: elementScroll,
     observeElementRect,
     observeElementOffset,
@@ -53,14 +61,19 @@ export function Windowed<Item>(props: Props<Item>): VNode {
   useLayoutEffect(() => list._willUpdate());
 
   const rowAt = (index: number) => scroller.current?.querySelector(`[data-index="${index}"]`);
-  const goTo = (index: number, align: "auto" | "start") => {
+  const goTo = (index: number, align: "auto" | "start", onArrival?: () => void) => {
     const focus = () => {
       const row = rowAt(index);
       if (row?.contains(document.activeElement)) return;
       row?.querySelector<HTMLElement>("[data-row]")?.focus({ preventScroll: true });
     };
     focus();
-    list.scrollToIndex(index, { align, onSettled: (reached) => reached && focus() });
+    const onSettled = (reached: boolean) => {
+      if (!reached) return;
+      focus();
+      onArrival?.();
+    };
+    list.scrollToIndex(index, { align, onSettled });
   };
   const step = (by: number) => {
     const focused = document.activeElement?.closest<HTMLElement>("[data-index]")?.dataset.index;
@@ -76,14 +89,20 @@ export function Windowed<Item>(props: Props<Item>): VNode {
     G: () => goTo(items.length - 1, "auto"),
   });
 
-  const found = target && target.index >= 0 ? target : undefined;
   useLayoutEffect(() => {
     if (followEnd && !found) list.scrollToEnd();
   }, []);
   useLayoutEffect(() => {
     if (!found) return;
-    if (!rowAt(found.index)?.contains(document.activeElement)) goTo(found.index, "start");
-    else list.scrollToIndex(found.index, { align: "auto" });
+    const row = () => rowAt(found.index);
+    // What was asked for may lie deep inside a tall row.
+    const reveal = () =>
+      row()?.querySelector("[data-row] [aria-current]")?.scrollIntoView({ block: "nearest" });
+    const top = row()?.getBoundingClientRect().top ?? -1;
+    const frame = scroller.current?.getBoundingClientRect();
+    const inView = frame && top >= frame.top && top < frame.bottom;
+    if (inView && row()?.contains(document.activeElement)) list.scrollToOffset(list.scrollOffset ?? 0);
+    else goTo(found.index, "start", reveal);
   }, [found?.name]);
 
   const rows = list.getVirtualItems();
@@ -94,7 +113,7 @@ export function Windowed<Item>(props: Props<Item>): VNode {
   }, [list.range?.startIndex, list.range?.endIndex, items]);
 
   return (
-    <section class="windowed" ref={scroller} aria-label={props.label}>
+    <section class="windowed" ref={scroller} aria-label={props.label} onClickCapture={holdStill}>
       <ol style={{ height: `${list.getTotalSize()}px` }}>
         {rows.map(({ key, index, start }) => (
           <li

@@ -29,11 +29,11 @@ export function Actions({ live, conversation }: ViewProps): VNode {
       <Problem error={error} />
       {(run || live.tree.isLive) && (
         <button type="button" class="danger" onClick={stop}>
-          <Icon name="stop" /> Stop run
+          <Icon name="stop" /> <span>Stop run</span>
         </button>
       )}
       <button type="button" onClick={() => setExporting(true)}>
-        <Icon name="download" /> Export
+        <Icon name="download" /> <span>Export</span>
       </button>
       <DeleteButton id={id} uid={uid} />
       {exporting && (
@@ -65,7 +65,7 @@ export function DeleteButton({ id, uid }: { id: string; uid?: string }): VNode {
   return (
     <>
       <button type="button" onClick={() => setAsking(true)}>
-        <Icon name="trash" /> Delete
+        <Icon name="trash" /> <span>Delete</span>
       </button>
       {asking && (
         <Dialog

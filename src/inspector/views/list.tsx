@@ -34,10 +34,11 @@ export function ListPage({ query }: { query: URLSearchParams }): VNode {
 
   const find = query.get("find") ?? "";
   const { conversations, damagedIds, hasMore } = list;
-  const shown = useMemo(() => {
-    const matches = (text: string) => text.toLowerCase().includes(find.toLowerCase());
-    return conversations?.filter(({ id, title }) => matches(id) || matches(title));
-  }, [conversations, find]);
+  useRead(async (signal) => find && list.readOpenings(signal), [find !== "", conversations]);
+  const matches = (text = "") => text.toLowerCase().includes(find.toLowerCase());
+  const shown = find
+    ? conversations?.filter((each) => matches(each.id) || matches(each.title || list.knownOpening(each)))
+    : conversations;
   const filtered = Boolean(find || filters.userId || filters.sessionId || filters.tag || filters.status);
   const readMore = hasMore && (
     <button type="button" onClick={() => list.readMore()}>
@@ -141,8 +142,8 @@ function Filters({ query, only }: { query: URLSearchParams; only?: string }): VN
         ))}
       </select>
       <select aria-label="Order" {...field("order")}>
-        <option value="">Latest message</option>
-        <option value="created">Oldest first</option>
+        <option value="">Most recent</option>
+        <option value="created">Oldest</option>
       </select>
     </div>
   );

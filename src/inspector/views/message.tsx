@@ -1,5 +1,5 @@
 import type { VNode } from "preact";
-import { useLayoutEffect, useMemo, useRef, useState } from "preact/hooks";
+import { useMemo, useState } from "preact/hooks";
 import { type Message, MessageStatus, Role } from "../../client/index.js";
 import { type Entry, entryShowing, toEntries } from "../model/transcript.js";
 import { isStreaming } from "../model/tree.js";
@@ -27,24 +27,14 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
   // A live reply has grown since its entry was made.
   const message = tree.get(entry.message.id) ?? entry.message;
   const [raw, setRaw] = useToggle(`raw ${message.id}`);
-  const linked = message.id === place.message;
-  const element = useRef<HTMLElement>(null);
-  useLayoutEffect(() => {
-    // The list can scroll only to the row that a sidechain is folded into.
-    if (!linked || !message.sidechain) return;
-    const timer = setTimeout(() => element.current?.scrollIntoView({ block: "nearest" }), 200);
-    return () => clearTimeout(timer);
-  }, [linked]);
-
   const parts = <Parts key={message.id} message={message} entry={entry} />;
   const isLong = message.parts.some(
     ({ kind }) => kind.case === "text" && kind.value.length > longestOpenPrompt,
   );
   return (
     <article
-      ref={element}
       class={`message ${roleOf(message)}`}
-      aria-current={linked || undefined}
+      aria-current={message.id === place.message || undefined}
       aria-busy={isStreaming(message)}
       tabIndex={-1}
       data-row

@@ -1,7 +1,14 @@
 import { base64Encode } from "@bufbuild/protobuf/wire";
 import type { ComponentChildren, VNode } from "preact";
 import { useMemo } from "preact/hooks";
-import { Format, type Media, type Message, type Part, type ToolCall } from "../../client/index.js";
+import {
+  Format,
+  type Media,
+  type Message,
+  type Opaque,
+  type Part,
+  type ToolCall,
+} from "../../client/index.js";
 import type { Answer, Entry } from "../model/transcript.js";
 import { isStreaming } from "../model/tree.js";
 import { nameIn, oneLine, plural } from "../model/wording.js";
@@ -14,7 +21,7 @@ import { MessageTools, RawJson } from "./message-tools.js";
 import { useScope } from "./scope.js";
 
 /** Tool traffic is long, and seldom what one came to read. */
-const toolExcerpt = 360;
+const toolExcerpt = 260;
 
 export function Parts({ message, entry }: { message: Message; entry: Entry }): VNode {
   const live = isStreaming(message);
@@ -58,7 +65,7 @@ export function Parts({ message, entry }: { message: Message; entry: Entry }): V
         return <Data name={name} part={part} />;
     }
   };
-  if (message.parts.length === 0 && !live) return <p class="muted">No content.</p>;
+  if (!live && message.parts.every(({ kind }) => kind.value === "")) return <p class="muted">No content.</p>;
   return <>{message.parts.map(render)}</>;
 }
 
@@ -113,18 +120,21 @@ function Data({ name, part: { kind }, limit }: { name: string; part: Part; limit
         </p>
       );
     case "opaque":
-      return (
-        <Fold
-          name={name}
-          label={`Provider block (${nameIn(Format, kind.value.format)})`}
-          hint={oneLine(kind.value.json)}
-        >
-          <Code text={kind.value.json} />
-        </Fold>
-      );
+      return <ProviderBlock name={name} block={kind.value} />;
     default:
       return <p class="muted">A part of a kind that this page does not know.</p>;
   }
+}
+
+function ProviderBlock({ name, block: { format, json } }: { name: string; block: Opaque }): VNode {
+  const type: unknown = useMemo(() => JSON.parse(json)?.type, [json]);
+  const label =
+    typeof type === "string" ? oneLine(type) : `${format ? nameIn(Format, format) : "opaque"} block`;
+  return (
+    <Fold name={name} label={label} hint={oneLine(json)}>
+      <Code text={json} />
+    </Fold>
+  );
 }
 
 function MediaFile({ media }: { media: Media }): VNode {

@@ -96,6 +96,7 @@ interface BarChartProps {
 
 function BarChart({ chart: { title, format, series }, bars, chosen, choose }: BarChartProps): VNode {
   const highest = Math.max(...bars.map((bar) => series.reduce((sum, [measure]) => sum + bar[measure], 0)));
+  const top = roundUp(highest);
   const labelEvery = Math.ceil(bars.length / 8);
   return (
     <figure class="chart">
@@ -116,8 +117,8 @@ function BarChart({ chart: { title, format, series }, bars, chosen, choose }: Ba
       {highest > 0 && (
         <div class="plot" aria-hidden="true">
           <div class="axis">
-            <span>{format(highest)}</span>
-            <span>{format(highest / 2)}</span>
+            <span>{format(top)}</span>
+            <span>{format(top / 2)}</span>
             <span>0</span>
           </div>
           {bars.map((bar, index) => (
@@ -127,7 +128,7 @@ function BarChart({ chart: { title, format, series }, bars, chosen, choose }: Ba
               onPointerEnter={() => choose(index)}
             >
               {series.map(([measure]) => (
-                <i class={measure} style={{ height: `${(100 * bar[measure]) / highest}%` }} />
+                <i class={measure} style={{ height: `${(100 * bar[measure]) / top}%` }} />
               ))}
             </div>
           ))}
@@ -135,6 +136,12 @@ function BarChart({ chart: { title, format, series }, bars, chosen, choose }: Ba
       )}
     </figure>
   );
+}
+
+/** To a round figure whose half is round too. */
+function roundUp(value: number): number {
+  const unit = 10 ** Math.floor(Math.log10(value));
+  return unit * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * unit >= value) ?? 10);
 }
 
 const columns: [string, (totals: UsageTotals) => string][] = [

@@ -1,0 +1,36 @@
+import { existsSync } from "node:fs";
+import { mkdtemp, rm } from "node:fs/promises";
+import { tmpdir } from "node:os";
+import { delimiter, join } from "node:path";
+import { chromium } from "playwright-core";
+import { buildInspector } from "../../scripts/build-inspector.mjs";
+
+export const chromiumPath = (process.env.PATH ?? "")
+  .split(delimiter)
+  .flatMap((folder) => ["chromium", "chromium-browser"].map((name) => join(folder, name)))
+  .find((path) => existsSync(path));
+
+/** A browser that makes no connections of its own, and a fresh build of the inspector to serve to it. */
+export async function startBrowser() {
+  const folder = await mkdtemp(join(tmpdir(), "turnstore-inspector-"));
+  const inspectorDir = join(folder, "inspector");
+  const [browser] = await Promise.all([
+    chromium.launch({
+      executablePath: chromiumPath,
+      args: [
+        "--disable-gpu",
+        "--disable-quic",
+        "--no-first-run",
+        "--disable-background-networking",
+        "--disable-component-update",
+        "--disable-sync",
+      ],
+    }),
+    buildInspector(inspectorDir),
+  ]);
+  const close = async () => {
+    await browser.close();
+    await rm(folder, { recursive: true, force: true });
+  };
+  return { browser, folder, inspectorDir, close };
+}
