@@ -65,7 +65,9 @@ export async function buildContext(
   const messages = assemble(dialect, window, summary, notes);
   const tokenCount = REPLY_TOKENS + toolTokens + (await countMessages(messages));
   await breathe();
-  const json = stringifyJson(writeBody(dialect, mendCalls(dialect, messages, notes), tools, true, notes));
+  const body = writeBody(dialect, mendCalls(dialect, messages, notes), tools, true, notes);
+  await breathe();
+  const json = stringifyJson(body);
   return create(GetContextResponseSchema, { json, tokenCount, notes: capNotes(notes), ...cut });
 }
 

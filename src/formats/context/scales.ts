@@ -9,6 +9,8 @@ import { isBoundToPrefix, type Mended, mendBlock } from "./mend.js";
 import { countMessages, countParts } from "./tokens.js";
 
 const MAX_CONTEXT_BYTES = 2 * limits.requestBytes;
+/** About what the JSON around a part takes. */
+const FRAMING_BYTES = 48;
 
 export interface Weight {
   tokens: number;
@@ -36,7 +38,7 @@ export class Scales {
     const parts = mended.messages.flatMap((message) => message.parts);
     const boundTokens = await countParts(parts.filter(isBoundToPrefix));
     const tokens = await countMessages(mended.messages, limit + boundTokens);
-    const piece = { ...block, ...mended, tokens, boundTokens, entries: 0 };
+    const piece = Object.assign({ tokens, boundTokens, entries: 0 }, block, mended);
     if (tokens - boundTokens > limit) return piece;
     this.bytes += sizeOf(parts);
     if (this.bytes > MAX_CONTEXT_BYTES) {
@@ -53,7 +55,7 @@ export class Scales {
 function sizeOf(parts: readonly Part[]): number {
   let size = 0;
   for (const { kind, signature, providerFields } of parts) {
-    size += signature.length + (providerFields?.json.length ?? 0);
+    size += FRAMING_BYTES + signature.length + (providerFields?.json.length ?? 0);
     if (kind.case === "text" || kind.case === "json") size += kind.value.length;
     else if (kind.case === "toolResult") size += sizeOf(kind.value.parts);
     else if (kind.case === "toolCall") size += kind.value.arguments.length;
