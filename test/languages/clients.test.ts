@@ -147,7 +147,15 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
   );
 
   test("the Go tour appends, streams and resumes", async () => {
-    expect((await run(`${goExamples}tour`, [], env)).split("\n")).toEqual([
+    const { SECURE_URL, SECURE_TOKEN, SECURE_CERTIFICATE } = await startSecureServer();
+    const secure = {
+      TURNSTORE_URL: SECURE_URL,
+      TURNSTORE_TOKEN: SECURE_TOKEN,
+      SSL_CERT_FILE: SECURE_CERTIFICATE,
+    };
+    // On macOS, Go takes its authorities from the keychain alone.
+    const output = await run(`${goExamples}tour`, [], process.platform === "darwin" ? env : secure);
+    expect(output.split("\n")).toEqual([
       "asked: Weather in Oslo?",
       "version 2 EVENT_KIND_APPENDED It is 3 °C.",
       "version 3 EVENT_KIND_REPLY_FINISHED It is 3 °C.",
