@@ -1,9 +1,7 @@
-import { execFile } from "node:child_process";
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { promisify } from "node:util";
-import type { BrowserContext, Page } from "playwright-core";
-import { afterAll, afterEach, beforeAll, beforeEach, describe, expect, onTestFinished, test } from "vitest";
+import type { Page } from "playwright-core";
+import { afterAll, afterEach, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import {
   assistantMessage,
   createTurnstore,
@@ -18,8 +16,8 @@ import {
 } from "../../src/client/index.js";
 import { conversationLink } from "../../src/inspector/route.js";
 import { type RunningServer, startServer } from "../../src/server/index.js";
+import { agentSample, chatSample, cli } from "../cli/support.js";
 import { needs } from "../support/needs.js";
-import { cliArgs, projectRoot } from "../support/process.js";
 import { chromiumPath, startBrowser } from "./browser.js";
 
 const pixel = Buffer.from(
@@ -31,11 +29,10 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
   let tools: Awaited<ReturnType<typeof startBrowser>>;
   let server: RunningServer;
   let client: Turnstore;
-  let context: BrowserContext;
   let page: Page;
   /** What the page threw, what its policy refused, and what it asked of other servers. */
-  let faults: string[];
-  let outside: string[];
+  const faults: string[] = [];
+  const outside: string[] = [];
 
   const serve = (options = {}) =>
     startServer({
@@ -51,8 +48,6 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     onTestFinished(() => own.close());
     return own;
   };
-  const cli = (...args) =>
-    promisify(execFile)(process.execPath, cliArgs(...args, "--url", server.url), { cwd: projectRoot });
 
   const open = (id, place = {}) => page.goto(`${server.url}/${conversationLink({ id, ...place })}`);
   const see = (text, within = page) => within.getByText(text).first().waitFor();
@@ -72,7 +67,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     tools = await startBrowser();
     server = await serve();
     client = createTurnstore({ url: server.url });
-    context = await tools.browser.newContext({ viewport: { width: 1280, height: 900 } });
+    const context = await tools.browser.newContext({ viewport: { width: 1280, height: 900 } });
     context.setDefaultTimeout(20_000);
     await context.route(
       (url) => url.hostname !== "127.0.0.1",
@@ -81,7 +76,13 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
         return route.fulfill({ body: pixel, contentType: "image/png" });
       },
     );
-    await cli("import", "samples/chat.jsonl", "samples/agent.turnstore.jsonl");
+    page = await context.newPage();
+    page.on("pageerror", (error) => faults.push(error.message));
+    page.on(
+      "console",
+      (entry) => entry.text().includes("Content Security Policy") && faults.push(entry.text()),
+    );
+    expect(await cli(server.url, ["import", chatSample, agentSample])).toMatchObject({ code: 0 });
   });
 
   afterAll(async () => {
@@ -89,24 +90,10 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     await Promise.all([tools?.close(), server?.close()]);
   });
 
-  beforeEach(async () => {
-    faults = [];
-    outside = [];
-    page = await context.newPage();
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on(
-      "console",
-      (entry) => entry.text().includes("Content Security Policy") && faults.push(entry.text()),
-    );
-  });
-
-  afterEach(async () => {
-    await page.close();
-    expect([...faults, ...outside]).toEqual([]);
-  });
+  afterEach(() => expect([...faults.splice(0), ...outside.splice(0)]).toEqual([]));
 
   test("opens imported conversations, in every view", async () => {
-    await page.goto(server.url);
+    await page.goto(`${server.url}/#/`);
     await see("order-1042");
     await page.getByLabel("Tag").fill("incident");
     await gone("order-1042");
@@ -217,7 +204,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
       const [download] = await Promise.all([page.waitForEvent("download"), button("Download").click()]);
       return readFile(await download.path(), "utf8");
     };
-    expect(await exported("turnstore")).toBe((await cli("export", "what if/2?")).stdout);
+    expect(await exported("turnstore")).toBe((await cli(server.url, ["export", "what if/2?"])).stdout);
     expect(JSON.parse(await exported("anthropic")).system).toContain("on-call");
 
     await button("Delete").click();
@@ -247,7 +234,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
         toolResult("c1", script),
       ],
     });
-    await page.goto(server.url);
+    await page.goto(`${server.url}/#/`);
     await link(script).click();
     for (const text of [`Inline ${markup}`, script, "[run](javascript:go())"])
       await see(text, message("Inline"));
@@ -302,6 +289,12 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     await see("4,996 more messages");
     await link("Usage").click();
     await see("Mean of turns");
+
+    await open("long");
+    await page.reload();
+    await see("Other");
+    await page.keyboard.press("g");
+    await until(() => inView(page.getByText("Line 0."))).toBe(true);
   });
 
   test("opens a long prompt from its start, and not at its end", async () => {
@@ -354,7 +347,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     await client.replaceMessages({ conversationId, messages: [userMessage("Redacted")], erase: true });
     await see("Redacted");
     expect(await page.getByText("of 2").count()).toBe(0);
-    await see("Live");
+    await see(/^Live$/);
     await client.deleteConversation({ conversationId });
     await see("This conversation was deleted");
     await client.append({ conversationId, messages: [userMessage("Born again")] });
@@ -372,7 +365,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     reply.text("Seen");
     await open("tabs");
     await see("Seen");
-    await see("Live");
+    await see(/^Live$/);
     await Promise.all([
       page.waitForEvent("requestfailed", (call) => call.url().endsWith("/Subscribe")),
       setHidden(true),
@@ -385,13 +378,16 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
   });
 
   test("works by keyboard, in the dark, on a narrow screen", async () => {
+    const wide = page.viewportSize();
+    onTestFinished(() => page.setViewportSize(wide));
     await page.setViewportSize({ width: 360, height: 700 });
     await page.emulateMedia({ colorScheme: "dark" });
-    await page.goto(server.url);
-    await see("slow-checkout");
+    await page.goto(`${server.url}/#/`);
+    await page.getByLabel("Title or id").waitFor();
     await page.keyboard.press("/");
     await page.keyboard.type("checkout");
-    await gone("order-1042");
+    await see(/^1 of \d+$/);
+    await see("slow-checkout");
     for (const key of ["Escape", "j", "Enter"]) await page.keyboard.press(key);
     await page.getByRole("article").first().waitFor();
     await page.keyboard.press("g");
@@ -426,7 +422,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     await fetch(url, { method: "POST", headers: { "content-type": "application/json" }, body });
     await link("hello").click();
     await see("Hello", page.getByRole("article"));
-    await see("Live");
+    await see(/^Live$/);
 
     await first.close();
     await see("Reconnecting");
@@ -434,7 +430,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     const writer = createTurnstore({ url: first.url });
     await writer.append({ conversationId: "hello", messages: [assistantMessage("Back again")] });
     await see("Back again");
-    await see("Live");
+    await see(/^Live$/);
   });
 
   test("asks for a token when auth is on", async () => {

@@ -61,6 +61,8 @@ export function Windowed<Item>(props: Props<Item>): VNode {
   useLayoutEffect(() => list._willUpdate());
 
   const rowAt = (index: number) => scroller.current?.querySelector(`[data-index="${index}"]`);
+  /** The row that is being scrolled to, from which the next key counts. */
+  const heading = useRef<number | undefined>(undefined);
   const goTo = (index: number, align: "auto" | "start", onArrival?: () => void) => {
     const focus = () => {
       const row = rowAt(index);
@@ -68,7 +70,9 @@ export function Windowed<Item>(props: Props<Item>): VNode {
       row?.querySelector<HTMLElement>("[data-row]")?.focus({ preventScroll: true });
     };
     focus();
+    heading.current = index;
     const onSettled = (reached: boolean) => {
+      if (heading.current === index) heading.current = undefined;
       if (!reached) return;
       focus();
       onArrival?.();
@@ -77,8 +81,9 @@ export function Windowed<Item>(props: Props<Item>): VNode {
   };
   const step = (by: number) => {
     const focused = document.activeElement?.closest<HTMLElement>("[data-index]")?.dataset.index;
+    const from = heading.current ?? (focused ? Number(focused) : undefined);
     const inView = (by > 0 ? list.range?.startIndex : list.range?.endIndex) ?? 0;
-    const index = Math.max(0, Math.min(items.length - 1, focused ? Number(focused) + by : inView));
+    const index = Math.max(0, Math.min(items.length - 1, from === undefined ? inView : from + by));
     const tall = (rowAt(index)?.clientHeight ?? 0) > (scroller.current?.clientHeight ?? 0);
     goTo(index, tall ? "start" : "auto");
   };
