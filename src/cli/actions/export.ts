@@ -76,20 +76,18 @@ async function* everything(
   const ready = (line: Line): Job<Line> => ({ run: async () => line });
   const named = sessionId ? (await client.getSession({ sessionId })).session : undefined;
 
+  const sessionPages = named
+    ? [{ sessions: !userId || named.userId === userId ? [named] : [], damagedIds: [] }]
+    : pages((pageToken) => client.listSessions({ userId, pageToken }));
+  for await (const page of format ? [] : sessionPages) {
+    for (const session of page.sessions) yield ready({ name: session.id, pieces: [sessionLine(session)] });
+    for (const id of page.damagedIds) yield ready({ name: `session ${id}`, problem: damaged });
+  }
+
   const request = { userId, sessionId, order: ConversationOrder.CREATION };
   for await (const page of pages((pageToken) => client.listConversations({ ...request, pageToken }))) {
     for (const { id } of page.conversations) yield conversationJob(client, id, format, false);
     for (const name of page.damagedIds) yield ready({ name, problem: damaged });
-  }
-  if (format) return;
-
-  // Sessions come last: one that has outlived its own ttl can only be restored beside its conversations.
-  const sessionPages = named
-    ? [{ sessions: !userId || named.userId === userId ? [named] : [], damagedIds: [] }]
-    : pages((pageToken) => client.listSessions({ userId, pageToken }));
-  for await (const page of sessionPages) {
-    for (const session of page.sessions) yield ready({ name: session.id, pieces: [sessionLine(session)] });
-    for (const id of page.damagedIds) yield ready({ name: `session ${id}`, problem: damaged });
   }
 }
 

@@ -4,8 +4,9 @@ import {
   ConversationSchema,
   ConversationStatus,
   type Turnstore,
+  textOf,
 } from "../../client/node.js";
-import { type Io, print, printJson, screenOf, tell } from "../terminal.js";
+import { type Io, oneLine, print, printJson, screenOf, tell } from "../terminal.js";
 import { type Column, renderTable } from "../view/table.js";
 import { dollars, figure, relative, roughly } from "../view/wording.js";
 import { pages } from "./pages.js";
@@ -79,6 +80,7 @@ export async function list(client: Turnstore, options: ListOptions, io: Io): Pro
     if (found > limit) break;
   }
 
+  if (io.stdout.isTTY) await Promise.all(rows.slice(0, terminalLimit).map((row) => borrowTitle(client, row)));
   if (rows.length > 0) await print(io.stdout, renderTable(columns, rows, screenOf(io)));
   for (const id of damaged) tell(io, `${id}: damaged; restore it from a backup, or delete it`);
   if (found > limit && options.limit === undefined)
@@ -92,4 +94,14 @@ export async function list(client: Turnstore, options: ListOptions, io: Io): Pro
         : "No conversations yet. Bring some in with `turnstore import FILE`.",
     );
   }
+}
+
+/** A row with no title is hard to recognise, so it shows the user's opening words, in quotes. */
+async function borrowTitle(client: Turnstore, row: Conversation): Promise<void> {
+  if (row.title || row.totalExchanges === 0) return;
+  // It may have gone since it was listed, or be damaged. Neither fails a listing.
+  const page = await client.listExchanges({ conversationId: row.id, pageSize: 1 }).catch(() => undefined);
+  const opening = page?.exchanges[0]?.userMessage;
+  const words = opening && oneLine(textOf(opening).slice(0, 200).toWellFormed());
+  if (words) row.title = `“${words}”`;
 }

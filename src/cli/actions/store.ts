@@ -7,8 +7,10 @@ import {
   MessageSchema,
   type Session,
   type Turnstore,
+  timestampDate,
 } from "../../client/node.js";
 import { joinFrames, sessionLine } from "../../common/export.js";
+import { limits } from "../../common/limits.js";
 import { type ConversationRecord, isSameAs } from "../files/records.js";
 
 export type Stored = "added" | "repeated";
@@ -28,7 +30,14 @@ export async function storeConversation(
   const { request, format, digest } = record;
   const requestId = `import-${format}-${digest.toString("base64url")}`;
   try {
-    const { repeated } = await client.importConversation(framesOf({ ...request, requestId }, size));
+    const { repeated, conversation } = await client.importConversation(
+      framesOf({ ...request, requestId }, size),
+    );
+    if (conversation?.expireTime && timestampDate(conversation.expireTime) <= new Date()) {
+      record.notes.push(
+        "its ttl has run out since its last write, so it is gone again; remove the ttl to keep it",
+      );
+    }
     return repeated ? "repeated" : "added";
   } catch (error) {
     // The request id stands for the content, so only the time of the import can have differed.
@@ -50,8 +59,11 @@ function framesOf(request: ImportConversationRequest, size: number): ImportConve
   if (size <= frameBytes && request.messages.length <= frameMessages) return [request];
   const frames: ImportConversationRequest[] = [{ ...request, messages: [] }];
   let room = 0;
-  for (const message of request.messages) {
+  for (const [index, message] of request.messages.entries()) {
     const bytes = toBinary(MessageSchema, message).length;
+    if (bytes > limits.messageBytes) {
+      throw new Refusal(`messages[${index}]: is ${bytes} bytes, over the limit of ${limits.messageBytes}`);
+    }
     if (bytes > room || frames.at(-1)?.messages.length === frameMessages) {
       frames.push(create(ImportConversationRequestSchema));
       room = frameBytes;

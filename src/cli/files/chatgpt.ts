@@ -157,7 +157,8 @@ function readContent(content: unknown): PartInit[] {
 
 /** Seconds since 1970, to the microsecond. */
 function timeOf(seconds: unknown): Timestamp | undefined {
-  if (typeof seconds !== "number" || seconds < 0 || !Number.isFinite(seconds)) return undefined;
+  if (typeof seconds !== "number") return undefined;
+  if (seconds < 0 || seconds > 1e13) throw new Error(`the time ${seconds} is not in seconds since 1970`);
   // A few exports count in milliseconds, which as seconds would lie past the year 5000.
   return timeAt(Math.round(seconds * (seconds > 1e11 ? 1e3 : 1e6)));
 }

@@ -12,6 +12,7 @@ export type Entry = Place & ({ text: string } | { problem: string });
 
 const [tab, carriageReturn, space, quote, comma, colon, backslash] = Buffer.from('\t\r ",:\\');
 const [openBracket, closeBracket, openBrace, closeBrace] = Buffer.from("[]{}");
+const [hash, slash, backtick] = Buffer.from("#/`");
 const isOpener = (byte?: number) => byte === openBrace || byte === openBracket;
 const isBlank = (byte?: number) => byte === space || byte === tab || byte === carriageReturn;
 
@@ -83,12 +84,22 @@ function extentOfLoss(place: Place, lastLine: number, atEnd: boolean): string {
   return lastLine > place.line ? `; lines ${place.line} to ${lastLine} are left out` : "";
 }
 
-/** Drops blanks, commas and byte-order marks (`cat` leaves them anywhere). Returns the line's indent. */
+/**
+ * Drops blanks, commas, byte-order marks (`cat` leaves them anywhere), comments and Markdown fences. Returns
+ * the indent of the line that it stops on.
+ */
 async function skipSeparators(window: Window, indent: number): Promise<number> {
   for (let atLineStart = false; ; ) {
     const byte = await window.at(0);
     if (byte === 0xef && (await window.at(1)) === 0xbb && (await window.at(2)) === 0xbf) {
       window.drop(3);
+      continue;
+    }
+    if (byte === hash || ((byte === slash || byte === backtick) && (await window.at(1)) === byte)) {
+      while (((await window.at(0)) ?? newline) !== newline) {
+        const end = window.bytes.indexOf(newline);
+        window.drop(end < 0 ? window.bytes.length : end);
+      }
       continue;
     }
     if (byte === newline) [atLineStart, indent] = [true, 0];

@@ -31,19 +31,12 @@ export class Flow {
       }
       return;
     }
-    // A word is taken in pieces that fit a line even if every character is wide.
-    const pieces = new RegExp(`\\n|[ \\t]|[^ \\t\\n]{1,${this.#room >> 1}}`, "gu");
-    for (const [piece] of safe.matchAll(pieces)) {
+    for (const [piece] of safe.matchAll(/\n|[ \t]|[^ \t\n]+/g)) {
       if (piece === "\n") this.#newLine();
       else if (piece === " " || piece === "\t") this.#spaces += piece === " " ? " " : "    ";
-      else {
-        const width = stringWidth(piece);
-        if ((this.#column ?? 0) + this.#spaces.length + width > this.#room) {
-          if (this.#column !== undefined) this.#newLine();
-          this.#spaces = "";
-        }
-        this.#put(piece, width, style);
-      }
+      else if (piece.length <= this.#room * 8 && stringWidth(piece) <= this.#room) this.#fit(piece, style);
+      else
+        for (const [character] of piece.matchAll(/.(?:\p{M}|\u200d.){0,8}/gsu)) this.#fit(character, style);
     }
   }
 
@@ -52,6 +45,16 @@ export class Flow {
     const output = this.#output;
     this.#output = "";
     return output;
+  }
+
+  /** Puts a word on this line if there is room, else on the next. */
+  #fit(word: string, style: Style | undefined): void {
+    const width = stringWidth(word);
+    if ((this.#column ?? 0) + this.#spaces.length + width > this.#room) {
+      if (this.#column !== undefined) this.#newLine();
+      this.#spaces = "";
+    }
+    this.#put(word, width, style);
   }
 
   #put(text: string, width: number, style: Style | undefined): void {
