@@ -9,7 +9,7 @@ import {
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checked } from "./check.js";
-import { copy } from "./copy.js";
+import { copyMessage } from "./copy.js";
 import { hasReason } from "./errors.js";
 import { pageBefore } from "./history.js";
 import type { CallOptions } from "./options.js";
@@ -82,7 +82,10 @@ export class ChainCache {
     const sizes = messages.map(sizeOf);
     const bytes = sizes.reduce((sum, size) => sum + size, entryBytes);
     if (bytes > windowBytes) return;
-    const held = messages.map((message, index) => ({ message: copy(message), bytes: sizes[index] ?? 0 }));
+    const held = messages.map((message, index) => ({
+      message: copyMessage(message),
+      bytes: sizes[index] ?? 0,
+    }));
     this.#keep(id, { held, cursor, limit, bytes });
   }
 
@@ -92,14 +95,17 @@ export class ChainCache {
     const kept = comesAgain ? window.held.slice(0, -1) : window.held;
     const joint = kept.at(-1)?.message.id ?? window.held[0]?.message.parentId ?? "";
     if ((response.messages[0]?.parentId ?? response.headId) !== joint) return false;
-    const added = response.messages.map((message) => ({ message: copy(message), bytes: sizeOf(message) }));
+    const added = response.messages.map((message) => ({
+      message: copyMessage(message),
+      bytes: sizeOf(message),
+    }));
     const span = Math.max(limit, window.limit);
     const held = kept.concat(added).slice(-span);
     const bytes = held.reduce((sum, each) => sum + each.bytes, entryBytes);
     // A rewind over a live reply leaves the window one short.
     if (bytes > windowBytes || held.length < Math.min(span, response.chainLength)) return false;
     this.#keep(id, { held, cursor: response.cursor, limit: span, bytes });
-    response.messages = held.slice(-limit).map(({ message }) => copy(message));
+    response.messages = held.slice(-limit).map(({ message }) => copyMessage(message));
     const first = response.messages[0];
     response.nextPageToken = first?.parentId ? pageBefore(first) : "";
     return true;

@@ -1,3 +1,4 @@
+import { Code } from "@connectrpc/connect";
 import {
   ErrorReason,
   type Event,
@@ -9,8 +10,9 @@ import {
 } from "../common/api.js";
 import { applyDelta } from "../common/deltas.js";
 import type { Calls } from "./calls.js";
-import { hasReason, invalid } from "./errors.js";
+import { hasReason, invalid, TurnstoreError } from "./errors.js";
 import { pageBefore, readChain } from "./history.js";
+import { checkKeys } from "./options.js";
 import { endsConversation, type SubscribeOptions } from "./subscribe.js";
 
 export interface FollowOptions extends SubscribeOptions {
@@ -39,11 +41,12 @@ const missing: ChainSnapshot = { messages: [], older: 0, uid: "", version: 0n };
 export class ChainView implements AsyncIterable<ChainSnapshot> {
   readonly #calls: Calls;
   readonly #conversationId: string;
-  readonly #options: FollowOptions;
+  #options: FollowOptions;
   #limit: number;
   #current = missing;
 
   constructor(calls: Calls, conversationId: string, options: FollowOptions = {}) {
+    checkKeys(options, ["limit", "wait", "signal", "headers", "retryMs", "silenceMs", "onDisconnect"]);
     this.#calls = calls;
     this.#conversationId = conversationId;
     this.#options = options;
@@ -57,12 +60,14 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
 
   /** Adds up to `count` older messages. Later snapshots have them too. */
   async loadOlder(count = 100): Promise<ChainSnapshot> {
+    if (!(count >= 1)) throw invalid("count", "expected 1 or more");
+    const { signal, headers } = this.#options;
     for (;;) {
       const { messages, older, uid } = this.#current;
       const first = messages[0];
       if (!first || older === 0) return this.#current;
       const request = { conversationId: this.#conversationId, pageToken: pageBefore(first) };
-      const page = await readChain(this.#calls, request, count, this.#options);
+      const page = await readChain(this.#calls, request, count, { signal, headers });
       const now = this.#current;
       if (page.uid !== uid) return now;
       if (now.messages[0]?.id !== first.id) continue;
@@ -79,7 +84,7 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
       try {
         again = yield* this.#followOneLife();
       } catch (error) {
-        if (signal?.aborted) return;
+        if (signal?.aborted || (error instanceof TurnstoreError && error.code === Code.Canceled)) return;
         const wentMeanwhile =
           this.#current.uid !== "" && hasReason(error, ErrorReason.CONVERSATION_NOT_FOUND);
         if (!wentMeanwhile && !hasReason(error, ErrorReason.CURSOR_EXPIRED)) throw error;
@@ -96,6 +101,7 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
   async *#followOneLife(): AsyncGenerator<ChainSnapshot, boolean> {
     const { wait = false } = this.#options;
     const cursor = await this.#read();
+    this.#options = { ...this.#options, retryMs: this.#options.retryMs ?? Number.POSITIVE_INFINITY };
     yield this.#current;
     const request = { conversationId: this.#conversationId, cursor, fromBeginning: cursor === "", wait };
     for await (const { frame } of this.#calls.subscribe(request, this.#options)) {

@@ -81,8 +81,10 @@ export async function* subscribe(
 ): AsyncGenerator<SubscribeResponse, void> {
   let request = checked(SubscribeRequestSchema, init);
   let begun: Message[] = [];
+  let early: SubscribeResponse[] = [];
   const connect = () => {
     begun = [];
+    early = [];
     return request;
   };
   // No cursor: the conversation does not exist yet, so all that it will hold is new.
@@ -103,7 +105,12 @@ export async function* subscribe(
     } else if (frame.case === "caughtUp" || frame.case === "heartbeat") {
       resumeAfter(frame.value.cursor || request.cursor);
       last = frame.case === "caughtUp" && request.stopWhenCaughtUp;
+    } else if (request.cursor === "" && !request.fromBeginning) {
+      // Until "now" has a cursor, a drop could lose the end of a reply that the reader had seen begin.
+      early.push(response);
+      continue;
     }
+    if (early.length > 0) yield* early.splice(0);
     yield response;
     if (last) return;
   }

@@ -5,6 +5,7 @@ import { describe, expect, onTestFinished, test } from "vitest";
 import { createTurnstore as overFetch } from "../../src/client/index.js";
 import { Code, ErrorReason, TurnstoreError, textOf, toolResult, userMessage } from "../../src/client/node.js";
 import { limits } from "../../src/common/limits.js";
+import { startTestServer } from "../../src/testing/index.js";
 import { collect, failure, freshId, until, useServer, ways } from "./support.js";
 
 const shared = useServer();
@@ -202,6 +203,19 @@ describe("streamed requests", () => {
     const client = shared.connect({ url: shared.server.url }, overFetch);
     await expect(client.importConversation(frames(freshId()))).rejects.toThrow("turnstore/node");
   });
+});
+
+test("a token is sent on either port, and a function is asked for it each time", async () => {
+  const operatorToken = "o".repeat(32);
+  const guarded = await startTestServer({ operatorToken });
+  onTestFinished(() => guarded.close());
+  for (const [, create, port] of ways) {
+    let token = "wrong";
+    const client = shared.connect({ url: guarded[port], token: async () => token }, create);
+    expect((await failure(client.append(say("a", "a")))).reason).toBe(ErrorReason.UNAUTHENTICATED);
+    token = operatorToken;
+    expect(await client.append(say(freshId(), "a"))).toMatchObject({ version: 1n });
+  }
 });
 
 test("a transport of the caller's own carries the calls", async () => {

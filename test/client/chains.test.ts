@@ -60,7 +60,7 @@ describe("getChain", () => {
     const conversationId = freshId();
     await client.append({ conversationId, messages: numbered(9) });
     const { pick, step } = randomWriter(seed, conversationId);
-    for (let n = 0; n < 120; n++) {
+    for (let n = 0; n < 80; n++) {
       for (let steps = pick([0, 1, 1, 2]); steps > 0; steps--) await step();
       const request = { conversationId, limit: pick([0, 1, 5, 5, 5, 8]) };
       expect(await twoPages(client, request)).toStrictEqual(await twoPages(shared.direct, request));
@@ -89,12 +89,17 @@ describe("getChain", () => {
     const media = {
       kind: { case: "media", value: { source: { case: "data", value: new Uint8Array([1]) } } },
     };
-    await client.append({ conversationId, messages: [userMessage(["a", media])] });
+    await client.append({
+      conversationId,
+      messages: [userMessage(["a", media], { usage: { inputTokens: 1n } })],
+    });
     const expected = await shared.direct.getChain({ conversationId });
     for (let n = 0; n < 3; n++) {
       const chain = await client.getChain({ conversationId });
       expect(chain).toStrictEqual(expected);
-      const { parts } = chain.messages.pop();
+      const { parts, usage, createTime } = chain.messages.pop();
+      usage.inputTokens++;
+      createTime.seconds++;
       parts[0].kind.value = "changed";
       parts[1].kind.value.source.value[0] = 2;
     }

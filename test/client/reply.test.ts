@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { createConnectTransport } from "@connectrpc/connect-web";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { DeltaLog } from "../../src/client/delta-log.js";
@@ -157,6 +158,24 @@ describe("a reply", () => {
     await until(async () => (await shared.head(conversationId)).status === MessageStatus.COMPLETE);
     proxy.cut();
     expect(await finishing).toMatchObject({ status: MessageStatus.COMPLETE, version: 2n });
+  });
+
+  test("sends again what a store acknowledged and then lost", async () => {
+    let lost = false;
+    const loseOne = (next) => (call) => {
+      if (call.method.name !== "AppendDelta" || call.message.index !== 1 || lost) return next(call);
+      lost = true;
+      return next({ ...call, message: { ...call.message, deltas: [] } });
+    };
+    const transport = createConnectTransport({ baseUrl: shared.server.url, interceptors: [loseOne] });
+    const conversationId = freshId();
+    await shared.connect({ transport }).reply({ conversationId }, async (reply) => {
+      for (const token of ["a", "b", "c"]) {
+        reply.text(token);
+        await reply.flush();
+      }
+    });
+    expect([lost, await shared.texts(conversationId)]).toEqual([true, ["abc"]]);
   });
 
   test("is kept, marked interrupted, when the model fails", async () => {
