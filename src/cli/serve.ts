@@ -26,7 +26,7 @@ export function register(program: Command, io: Io): void {
       const { startServer } = await import("../server/server.js");
       const server = await startServer(settings);
       const stopped = stopSignal();
-      io.stdout.write(greeting(server));
+      io.stdout.write(greeting(server, settings));
       await stopped;
       await server.close();
     });
@@ -64,14 +64,20 @@ function stopSignal(): Promise<void> {
   });
 }
 
-function greeting({ url, grpcUrl, storeDescription, auth }: RunningServer): string {
+function greeting(
+  { url, grpcUrl, storeDescription, auth }: RunningServer,
+  { operatorToken }: Partial<Settings>,
+): string {
   const body = '{"conversationId":"hello","messages":[{"role":"ROLE_USER","parts":[{"text":"Hello"}]}]}';
-  const firstCommand = auth
+  const withAuth = operatorToken
     ? `turnstore keys create --role write --url ${url} --token "$TURNSTORE_OPERATOR_TOKEN"`
+    : `turnstore list --url ${url} --token YOUR_TOKEN`;
+  const firstCommand = auth
+    ? withAuth
     : `curl ${url}/turnstore.v1.ConversationService/Append -H 'content-type: application/json' \\\n    -d '${body}'`;
   return `Turnstore is ready.
   API and inspector  ${url}
-  Fast gRPC          ${grpcUrl}
+  gRPC only          ${grpcUrl}
   Store              ${oneLine(storeDescription)}
   Auth               ${auth ? "on" : "off: whoever can reach these ports can read and delete everything"}
 

@@ -11,12 +11,11 @@ import {
 import { checkEnum, checkId, checkOptionalId, pageSize } from "../domain/checks.js";
 import { fieldError, invalid, quote, TurnstoreError } from "../domain/errors.js";
 import { checkDuration, msOf, timestampOfMs } from "../domain/time.js";
-import { Encoded } from "../engine/encoded.js";
 import type { Engine } from "../engine/types.js";
 import type { Backend } from "../storage/index.js";
 import type { Credential } from "./access.js";
 import { streamBackup } from "./backup.js";
-import type { ServerHandlers } from "./endpoint.js";
+import { decoded, type ServerHandlers } from "./endpoint.js";
 import { denied } from "./errors.js";
 import type { KeyStore } from "./keys.js";
 import type { Log } from "./log.js";
@@ -52,7 +51,7 @@ export function adminHandlers({
       for await (const tenant of scope === undefined ? await engine.tenants() : [scope]) {
         const before = totals;
         for await (const reply of engine.check(request, { caller: { tenant }, signal })) {
-          const frame = reply instanceof Encoded ? reply.message : reply;
+          const frame = decoded(reply);
           totals = create(CheckResponseSchema, {
             conversations: before.conversations + frame.conversations,
             messages: before.messages + frame.messages,

@@ -9,7 +9,8 @@ import type { Settings } from "./settings.js";
 
 /** How long a verdict is reused, which bounds how long a key outlives its revocation on another replica. */
 const VERDICT_MS = 1_000;
-const REMEMBERED_TOKENS = 10_000;
+const REMEMBERED_BYTES = 8 * 1024 * 1024;
+const VERDICT_BYTES = 512;
 
 const roles = new Map<KeyRole, Role>([
   [KeyRole.READ, "read"],
@@ -27,7 +28,10 @@ interface Verdict {
 
 /** Turns `authorization` headers into credentials. */
 export class Authenticator {
-  readonly #verdicts = new LRUCache<string, Verdict>({ max: REMEMBERED_TOKENS });
+  readonly #verdicts = new LRUCache<string, Verdict>({
+    maxSize: REMEMBERED_BYTES,
+    sizeCalculation: (_verdict, token) => VERDICT_BYTES + token.length,
+  });
 
   static async open(settings: Settings, keys: KeyStore): Promise<Authenticator> {
     const verifyJwt = settings.jwtIssuer ? await (await import("./jwt.js")).jwtVerifier(settings) : undefined;
@@ -60,8 +64,7 @@ export class Authenticator {
   }
 
   #credentialOf(token: string): Credential | Promise<Credential> {
-    const name = digestOf(token).toString("latin1");
-    const known = this.#verdicts.get(name);
+    const known = this.#verdicts.get(token);
     if (known && performance.now() < known.staleAt) {
       return known.credential instanceof Promise ? known.credential : unexpired(known.credential);
     }
@@ -74,7 +77,7 @@ export class Authenticator {
         return unexpired(verdict.credential);
       }),
     };
-    this.#verdicts.set(name, verdict);
+    this.#verdicts.set(token, verdict);
     return verdict.credential;
   }
 

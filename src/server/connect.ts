@@ -1,6 +1,6 @@
 import type { IncomingMessage, ServerResponse } from "node:http";
 import type { Http2ServerRequest, Http2ServerResponse } from "node:http2";
-import { create, type DescMessage, type Message } from "@bufbuild/protobuf";
+import { create, type Message } from "@bufbuild/protobuf";
 import { BinaryReader } from "@bufbuild/protobuf/wire";
 import {
   Code,
@@ -17,10 +17,11 @@ import { Encoded } from "../engine/encoded.js";
 import type { Incoming, ServerCall } from "./call.js";
 import type { Core } from "./core.js";
 import { decodeRequest, decompress } from "./decode.js";
-import type { AnyReply, Endpoint } from "./endpoint.js";
+import { type AnyReply, decoded, type Endpoint } from "./endpoint.js";
+import { envelopeProtocolOf, writeEnvelopes } from "./envelopes.js";
 import { dismiss } from "./listener.js";
 import type { Outbox, Reader } from "./outbox.js";
-import { type Framing, RequestBody } from "./request-body.js";
+import { RequestBody } from "./request-body.js";
 import { type RoutedCall, route } from "./routes.js";
 
 export type HttpRequest = IncomingMessage | Http2ServerRequest;
@@ -33,31 +34,30 @@ const LONGEST_TIMER_MS = 2 ** 31 - 1;
 
 const routedCall = createContextKey<RoutedCall | undefined>(undefined);
 
-/** Connect, gRPC and gRPC-Web for each endpoint, by path. Connect picks the protocol and writes the response. */
+/** Connect, gRPC and gRPC-Web for each endpoint, by path. */
 export function connectHandlers(core: Core, endpoints: readonly Endpoint[]): Map<string, RpcHandler> {
-  return new Map(
-    endpoints.map((endpoint) => {
-      const router = createConnectRouter({ acceptCompression: [] });
-      route(router, endpoint, (_input, context) => context.values.get(routedCall) as RoutedCall);
-      return [endpoint.path, serveWith(core, endpoint, router.handlers[0] as UniversalHandler)];
-    }),
-  );
+  return new Map(endpoints.map((endpoint) => [endpoint.path, rpcHandler(core, endpoint)]));
 }
 
-function serveWith({ gateway, outbox }: Core, endpoint: Endpoint, handler: UniversalHandler): RpcHandler {
+function rpcHandler({ gateway, outbox }: Core, endpoint: Endpoint): RpcHandler {
+  const router = createConnectRouter({ acceptCompression: [] });
+  route(router, endpoint, (_input, context) => context.values.get(routedCall) as RoutedCall);
+  const handler = router.handlers[0] as UniversalHandler;
+  const takesGet = handler.allowedMethods.includes("GET");
+
   return async (request, response, screen) => {
     const { headers } = request;
-    const query =
-      request.method === "GET" && handler.allowedMethods.includes("GET") ? queryOf(request) : undefined;
+    const query = request.method === "GET" && takesGet ? queryOf(request) : undefined;
     const contentType = query ? `application/${query.get("encoding")}` : (headers["content-type"] ?? "");
-    const framing = { json: /json/i.test(contentType), enveloped: /grpc|connect/i.test(contentType) };
-    const body = new RequestBody(request, framing);
+    const envelopes = envelopeProtocolOf(contentType);
+    const json = /json/i.test(contentType);
+    const body = new RequestBody(request, { json, enveloped: envelopes !== undefined });
     const stream = "stream" in request ? request.stream : undefined;
     const call = gateway.open(endpoint, {
       authorization: headers.authorization,
       stream,
       screen: endpoint.role === "public" ? undefined : screen,
-      read: query ? readQuery(query, framing) : (self) => body.read(self),
+      read: query ? readQuery(query, json) : (self) => body.read(self),
     });
     const reader: Reader = stream ?? request.socket;
     const deadline = endpoint.streamsIn || endpoint.streamsOut ? startDeadline(request, call) : undefined;
@@ -69,24 +69,33 @@ function serveWith({ gateway, outbox }: Core, endpoint: Endpoint, handler: Unive
     response.once("close", leave);
     // A reset HTTP/2 stream goes on to end as a whole request would.
     request.once("aborted", leave);
+    const dropRest = () => {
+      body.discard();
+      if (!request.readableEnded) stream?.once("finish", () => dismiss(stream));
+    };
 
-    const present = (reply: AnyReply) =>
-      reply instanceof Encoded ? (framing.json ? reply.message : undecoded(reply)) : reply;
+    const fits =
+      request.method === "POST" &&
+      handler.supportedContentType(contentType) &&
+      (stream !== undefined || endpoint.method.methodKind !== "bidi_streaming");
+    if (envelopes && fits) {
+      await writeEnvelopes(call, envelopes, { json, response: response as ServerResponse, reader, outbox });
+      return dropRest();
+    }
+
+    // Connect answers its unary calls, and refuses what does not fit the RPC.
     const answer = await handler({
       httpVersion: request.httpVersion,
       method: query ? "POST" : (request.method ?? ""),
       url: `http://localhost${endpoint.path}`,
       header: new Headers({ "content-type": contentType }),
-      body: createAsyncIterable([placeholder(framing)]),
+      // An empty request stands in for the real one, which the call reads for itself.
+      body: createAsyncIterable([Buffer.from(json ? "{}" : "")]),
       signal: new AbortController().signal,
-      contextValues: createContextValues().set(routedCall, { call, present }),
+      contextValues: createContextValues().set(routedCall, { call, present: json ? decoded : undecoded }),
     });
     if (query) answer.header?.set("cache-control", "no-store");
-    const onEnd = () => {
-      body.discard();
-      if (!request.readableEnded) stream?.once("finish", () => dismiss(stream));
-    };
-    const chunks = metered(answer.body ?? explain(answer.status, endpoint), outbox, reader, onEnd);
+    const chunks = metered(answer.body ?? explain(answer.status, endpoint), outbox, reader, dropRest);
     await universalResponseToNodeResponse({ ...answer, body: chunks }, response).catch(leave);
   };
 }
@@ -118,7 +127,7 @@ const queryOf = ({ url = "" }: HttpRequest) =>
   url.includes("?") ? new URLSearchParams(url.slice(url.indexOf("?"))) : undefined;
 
 /** Connect's GET carries the one request in the query. */
-function readQuery(query: URLSearchParams, { json }: Framing): Incoming["read"] {
+function readQuery(query: URLSearchParams, json: boolean): Incoming["read"] {
   let unread = true;
   return async (call) => {
     if (!unread) return undefined;
@@ -130,14 +139,10 @@ function readQuery(query: URLSearchParams, { json }: Framing): Incoming["read"] 
   };
 }
 
-/** The empty request that Connect is given in place of the real one. */
-function placeholder({ json, enveloped }: Framing): Uint8Array {
-  const message = json ? [...Buffer.from("{}")] : [];
-  return Uint8Array.from(enveloped ? [0, 0, 0, 0, message.length, ...message] : message);
-}
-
 /** A message that serialises to the given bytes: its one unknown field is their first tag and all the rest. */
-function undecoded({ schema, bytes }: Encoded<DescMessage>): Message {
+function undecoded(reply: AnyReply): Message {
+  if (!(reply instanceof Encoded)) return reply;
+  const { schema, bytes } = reply;
   const message = create(schema);
   if (bytes.length > 0) {
     const reader = new BinaryReader(bytes);

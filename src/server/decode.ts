@@ -8,7 +8,7 @@ import type { Endpoint } from "./endpoint.js";
 import { messageOf } from "./errors.js";
 
 /** Two bytes on the wire can become an object of hundreds, so the size alone does not bound the memory. */
-export const MAX_VALUES = 1_000_000;
+const MAX_VALUES = 1_000_000;
 
 const utf8 = new TextDecoder("utf-8", { fatal: true });
 

@@ -8,9 +8,8 @@ import {
   type Transport,
 } from "@connectrpc/connect";
 import { limits } from "../common/limits.js";
-import { Encoded } from "../engine/encoded.js";
 import { type Core, openCore, type ServerOptions } from "./core.js";
-import type { Endpoint } from "./endpoint.js";
+import { decoded, type Endpoint } from "./endpoint.js";
 import { type RoutedCall, route } from "./routes.js";
 
 export interface EmbeddedService {
@@ -51,5 +50,5 @@ function open(
   const abandon = () => call.abandon(ConnectError.from(signal.reason, Code.Canceled));
   if (signal.aborted) abandon();
   else signal.addEventListener("abort", abandon, { once: true });
-  return { call, present: (reply) => (reply instanceof Encoded ? reply.message : reply) };
+  return { call, present: decoded };
 }

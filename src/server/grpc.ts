@@ -1,5 +1,5 @@
 import type { Http2Server, ServerHttp2Stream } from "node:http2";
-import { type Message, toBinary } from "@bufbuild/protobuf";
+import type { Message } from "@bufbuild/protobuf";
 import type { ConnectError } from "@connectrpc/connect";
 import { setTrailerStatus } from "@connectrpc/connect/protocol-grpc";
 import {
@@ -11,11 +11,11 @@ import {
   status as Status,
 } from "@grpc/grpc-js";
 import { limits } from "../common/limits.js";
-import { Encoded } from "../engine/encoded.js";
+import { invalid } from "../domain/errors.js";
 import type { Incoming, ServerCall } from "./call.js";
 import type { Core } from "./core.js";
 import { decodeRequest, decompress, tooLarge } from "./decode.js";
-import type { AnyReply, Endpoint } from "./endpoint.js";
+import { type AnyReply, bytesOf, type Endpoint } from "./endpoint.js";
 import { toConnectError } from "./errors.js";
 import type { HostGuard } from "./hosts.js";
 import { dismiss, type Protocol, tuneHttp2 } from "./listener.js";
@@ -69,6 +69,8 @@ class GrpcExchange implements Incoming {
   #origin: string | undefined;
   #deliver: ((bytes: Buffer | undefined) => void) | undefined;
   #resumeSending: (() => void) | undefined;
+  /** grpc-js passes over a last message that is cut off. */
+  #unframedBytes = 0;
   #halfClosed = false;
   #over = false;
 
@@ -97,9 +99,13 @@ class GrpcExchange implements Incoming {
         return undefined;
       }
     };
-    wire.stream.on("data", (chunk: Buffer) => counted(() => call.receive(chunk.length)));
+    wire.stream.on("data", (chunk: Buffer) => {
+      this.#unframedBytes += chunk.length;
+      counted(() => call.receive(chunk.length));
+    });
     if (endpoint.streamsIn) wire.stream.once("aborted", () => call.abandon());
     wire.decompressMessage = (framed, encoding) => {
+      this.#unframedBytes -= framed.length;
       const bytes = framed.subarray(FRAME_HEADER_BYTES);
       return encoding === "identity" ? bytes : counted(() => decompress(call, bytes, encoding));
     };
@@ -137,6 +143,7 @@ class GrpcExchange implements Incoming {
       this.#deliver = resolve;
       this.wire.startRead();
     });
+    if (!bytes && this.#unframedBytes > 0) throw invalid("request", "ends in the middle of a message");
     if (!bytes) return undefined;
     if (bytes.length > this.endpoint.maxRequestBytes) throw tooLarge(this.endpoint);
     return decodeRequest(this.endpoint.method.input, bytes, false);
@@ -166,7 +173,7 @@ class GrpcExchange implements Incoming {
     if (this.#over) return;
     const { outbox } = this.core;
     const { stream } = this.wire;
-    const bytes = reply instanceof Encoded ? reply.bytes : toBinary(this.endpoint.method.output, reply);
+    const bytes = bytesOf(this.endpoint.method.output, reply);
     outbox.add(stream, bytes.length);
     this.wire.sendMessage(Buffer.from(bytes.buffer, bytes.byteOffset, bytes.length), () => {
       outbox.remove(stream);

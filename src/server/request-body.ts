@@ -8,7 +8,7 @@ import { decodeRequest, decompress, tooLarge } from "./decode.js";
 const ENVELOPE_BYTES = 5;
 
 /** How a request of the Connect, gRPC or gRPC-Web protocol carries its messages. */
-export interface Framing {
+interface Framing {
   readonly json: boolean;
   /** Each message comes behind a flag and a length. Otherwise the body is the one message. */
   readonly enveloped: boolean;

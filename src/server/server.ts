@@ -12,7 +12,7 @@ import type { Settings } from "./settings.js";
 export interface RunningServer {
   /** Connect, gRPC and gRPC-Web, the inspector, `/healthz` and `/metrics`. */
   readonly url: string;
-  /** gRPC alone, and faster. */
+  /** gRPC alone. */
   readonly grpcUrl: string;
   /** One line on what the store is and what it promises. */
   readonly storeDescription: string;

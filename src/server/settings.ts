@@ -109,7 +109,7 @@ export const settingsTable = {
   ),
   host: setting("host", text("address"), "the address to listen on", "127.0.0.1"),
   port: setting("port", port, "Connect, gRPC, gRPC-Web and the inspector; 0 picks a free port", 7420),
-  grpcPort: setting("grpc-port", port, "gRPC alone, and faster; 0 picks a free port", 7421),
+  grpcPort: setting("grpc-port", port, "gRPC alone; 0 picks a free port", 7421),
   defaultTtlMs: setting("default-ttl", lifetime, "the ttl of conversations and sessions that set none"),
 
   auth: setting("auth", toggle, "require a credential; an operator token or a JWT setting implies it", false),

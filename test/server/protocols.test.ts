@@ -123,6 +123,7 @@ describe.each(bothPorts)("%s", (port) => {
 
   test.each([
     ["its connection drops", (stream) => stream.session?.destroy()],
+    ["its last message is cut off", (stream) => stream.end(envelope(Buffer.from([0x0a]), 0, 9))],
     ["it is cancelled", (stream) => stream.close(constants.NGHTTP2_CANCEL)],
   ] as [string, (stream: ReturnType<typeof rawGrpc>) => void][])(
     "an import shows nothing if %s",

@@ -1,11 +1,13 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cliArgs } from "./process.js";
+import { cliArgs, projectRoot } from "./process.js";
 
 export interface SpawnOptions {
   store: string;
   port?: number;
   grpcPort?: number;
+  /** Run dist/, which starts faster, in place of the source. Build it first. */
+  built?: boolean;
   args?: string[];
   env?: Record<string, string | undefined>;
 }
@@ -29,11 +31,12 @@ process.once("exit", () => {
   for (const child of running) child.kill("SIGKILL");
 });
 
-async function start({ store, port = 0, grpcPort = 0, args = [], env }: SpawnOptions) {
+async function start({ store, port = 0, grpcPort = 0, args = [], env, built }: SpawnOptions) {
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("TURNSTORE_"));
+  const serve = ["serve", "--store", store, "--port", String(port), "--grpc-port", String(grpcPort), ...args];
   const child = spawn(
     process.execPath,
-    cliArgs("serve", "--store", store, "--port", String(port), "--grpc-port", String(grpcPort), ...args),
+    built ? [`${projectRoot}dist/src/cli/main.js`, ...serve] : cliArgs(...serve),
     { env: { ...Object.fromEntries(inherited), ...env }, stdio: ["ignore", "pipe", "pipe"] },
   );
   running.add(child);
@@ -56,7 +59,7 @@ async function start({ store, port = 0, grpcPort = 0, args = [], env }: SpawnOpt
   return { child, exited, output, url, grpcUrl };
 }
 
-/** `turnstore serve` in a process of its own, run from source. It resolves once the server is ready. */
+/** `turnstore serve` in a process of its own. It resolves once the server is ready. */
 export async function spawnServer(options: SpawnOptions): Promise<SpawnedServer> {
   let current = await start(options);
   const { url, grpcUrl } = current;
