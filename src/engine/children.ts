@@ -10,11 +10,11 @@ export async function laterChildren(
   last: number,
   sidechain: boolean,
 ): Promise<Map<number, number[]>> {
-  const { head, records } = tree.view;
+  const { head } = tree.view;
   const after = treeKeys.children(head.tree, first, sidechain);
   const { before } = under(treeKeys.children(head.tree, last, sidechain));
   const byParent = new Map<number, number[]>();
-  for await (const keys of records.store.keys({ after, before })) {
+  for await (const keys of tree.view.keys({ after, before })) {
     for (const key of keys) {
       const [parent = 0, child = 0] = key.slice(-17).split("/").map(numberOf);
       if (child > head.lastSlot) continue;

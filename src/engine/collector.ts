@@ -61,10 +61,10 @@ async function trim(store: Store, tree: string, record: TreeRecord): Promise<Ste
   };
 }
 
-async function nextStep(store: Store, tree: string, record: TreeRecord, now: number): Promise<Step> {
+async function nextStep(store: Store, tree: string, record: TreeRecord): Promise<Step> {
   const { base, repin } = record;
   if (repin !== undefined) {
-    if (!(await movePin(store, tree, record, now))) return { deletes: [], record };
+    if (!(await movePin(store, tree, record))) return { deletes: [], record };
     return {
       deletes: [],
       record: { ...record, repin: undefined, base: base && repin ? { ...base, slot: repin } : undefined },
@@ -97,10 +97,10 @@ export async function collect(
   const loaded = await loadTreeRecord(store, tree);
   if (!loaded?.value.dueMs || loaded.value.dueMs > now) return false;
   if (loaded.value.state === TreeState.RESERVED) {
-    await abandon(store, tree, now);
+    await abandon(store, tree);
     return true;
   }
-  const { deletes, record } = await nextStep(store, tree, loaded.value, now);
+  const { deletes, record } = await nextStep(store, tree, loaded.value);
   const changes = swapTreeRecord(tree, loaded, record);
   for (const key of deletes) changes.delete(key);
   if (!(await store.commit(changes))) return true;

@@ -51,7 +51,7 @@ export function endLife(
     time: timestampOfMs(now),
   });
   const fields = { endsLife: true, lastEvent, conversationId: address.id, userId };
-  putTreeRecord(changes, head.tree, deadTree(address.tenant, head, now, fields));
+  putTreeRecord(changes, head.tree, deadTree(address.tenant, head, fields));
   leaveTombstone(attempt, changes, uid, version, watchScopes(userId));
 }
 

@@ -38,7 +38,7 @@ import { Writer, type WriterParts } from "./writer.js";
 
 function assemble(store: Store, options: EngineOptions): Core {
   const {
-    clock: read = Date.now,
+    clock: read = () => store.backend.now(),
     cacheBytes = 32 * 1024 * 1024,
     defaultTtlMs = 0,
     heartbeatMs = 15_000,

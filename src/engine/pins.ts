@@ -2,7 +2,7 @@ import { type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.
 import { numberOf, ordinal, treeKeys, under } from "../storage/layout.js";
 import { ignoringDamage } from "./salvage.js";
 import { decodeGuard, type Store } from "./store.js";
-import { loadTreeRecord, swapTreeRecord } from "./tree-records.js";
+import { AT_ONCE, loadTreeRecord, swapTreeRecord } from "./tree-records.js";
 
 /** A branch's hold on the path to one slot of its source's tree. */
 export interface Pin {
@@ -41,18 +41,13 @@ async function isPinnedByOthers(store: Store, tree: string, slot: number, own: s
 }
 
 /** Moves or releases a dead branch's pin, and has a dead source swept again. False if it must be tried again. */
-export async function movePin(
-  store: Store,
-  branch: string,
-  { base, repin }: TreeRecord,
-  now: number,
-): Promise<boolean> {
+export async function movePin(store: Store, branch: string, { base, repin }: TreeRecord): Promise<boolean> {
   const source = base && (await loadTreeRecord(store, base.tree));
   if (!source) return true;
   const key = treeKeys.pin(base.tree, base.slot, branch);
   const frees =
     source.value.state === TreeState.DEAD && !(await isPinnedByOthers(store, base.tree, base.slot, key));
-  const after = frees ? { ...source.value, dueMs: Math.max(1, now), below: 0, wanted: [] } : source.value;
+  const after = frees ? { ...source.value, dueMs: AT_ONCE, below: 0, wanted: [] } : source.value;
   const changes = swapTreeRecord(base.tree, source, after).delete(key);
   if (repin) changes.put(treeKeys.pin(base.tree, repin, branch), new Uint8Array());
   return (await store.commit(changes)) !== undefined;

@@ -63,16 +63,21 @@ export async function tryRead<Result>(
   known?: Head,
 ): Promise<Result | undefined> {
   const head = await (known ? settled(core, address, known) : currentHead(core, address));
+  if (!head) return undefined;
+  const view = new View(core, address, head);
+  const treeStands = async (): Promise<boolean> =>
+    !view.sawAbsence || (await core.store.load(HeadSchema, address.key))?.value.tree === head.tree;
   try {
-    return head && (await use(new View(core, address, head)));
+    const result = await use(view);
+    if (await treeStands()) return result;
   } catch (error) {
-    if (!hasReason(error, ErrorReason.DATA_LOSS)) throw error;
-    // Damage, or a write that overtook this read. The write queue tells them apart.
-    return core.writer.submit(
-      address,
-      (desk) => desk.head && use(new View(core, address, desk.head, desk.changes)),
-    );
+    if (!hasReason(error, ErrorReason.DATA_LOSS) && (await treeStands())) throw error;
   }
+  // Damage, or a write that overtook this read. The write queue tells them apart.
+  return core.writer.submit(
+    address,
+    (desk) => desk.head && use(new View(core, address, desk.head, desk.changes)),
+  );
 }
 
 /** Reads a conversation that must exist and be the caller's. */

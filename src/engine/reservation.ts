@@ -8,8 +8,7 @@ import type { Changes } from "./changes.js";
 import type { Draft } from "./draft.js";
 import { readSize } from "./read-size.js";
 import { type Loaded, type Store, sameRevision } from "./store.js";
-import { liveTree, loadTreeRecord, swapTreeRecord } from "./tree-records.js";
-import type { WriterParts } from "./writer.js";
+import { AT_ONCE, liveTree, loadTreeRecord, swapTreeRecord } from "./tree-records.js";
 
 /** How long a reserved tree may go without a write before the sweeper takes it. */
 const RESERVATION_MS = 10 * 60_000;
@@ -65,18 +64,18 @@ export class Reservation {
 }
 
 /** Hands a tree to the sweeper, unless it has become live. After this it never will. */
-export async function abandon(store: Store, tree: string, now: number): Promise<void> {
+export async function abandon(store: Store, tree: string): Promise<void> {
   for (;;) {
     const current = await loadTreeRecord(store, tree);
     if (current?.value.state !== TreeState.RESERVED) return;
-    const dead = { ...current.value, state: TreeState.DEAD, dueMs: Math.max(1, now), endsLife: true };
+    const dead = { ...current.value, state: TreeState.DEAD, dueMs: AT_ONCE, endsLife: true };
     if (await store.commit(swapTreeRecord(tree, current, dead))) return;
   }
 }
 
 /** Runs a creation, and gives its tree up at once if that does not end with the tree live. */
 export async function reserving<Result>(
-  core: Pick<WriterParts, "store" | "clock">,
+  store: Store,
   reservation: Reservation,
   tree: string,
   work: () => Promise<Result>,
@@ -85,6 +84,6 @@ export async function reserving<Result>(
     return await work();
   } finally {
     // If this fails too, the sweeper finds the reservation when it has run out.
-    if (reservation.held) await abandon(core.store, tree, core.clock.now()).catch(() => {});
+    if (reservation.held) await abandon(store, tree).catch(() => {});
   }
 }

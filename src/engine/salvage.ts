@@ -17,6 +17,16 @@ export async function ignoringDamage<Result>(
 
 const INDEXES = { conversation: [Index.activity, Index.creation, Index.changes], session: [Index.sessions] };
 
+export async function entriesWhere(
+  store: Store,
+  prefix: string,
+  matches: (entry: string) => boolean,
+): Promise<string[]> {
+  const found: string[] = [];
+  for await (const entries of store.entries(under(prefix))) found.push(...entries.filter(matches));
+  return found;
+}
+
 /** The index entries of a record that cannot say which it has. This reads the tenant's whole index. */
 export async function findEntries(
   store: Store,
@@ -25,7 +35,7 @@ export async function findEntries(
 ): Promise<string[]> {
   const found: string[] = [];
   const collect = async (prefix: string, matches: (entry: string) => boolean): Promise<void> => {
-    for await (const entries of store.entries(under(prefix))) found.push(...entries.filter(matches));
+    found.push(...(await entriesWhere(store, prefix, matches)));
   };
   for (const index of INDEXES[kind]) {
     await collect(tenantPrefix(index, tenant), (entry) => {

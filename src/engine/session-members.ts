@@ -37,7 +37,7 @@ async function isHeld(core: Core, { address, head }: Draft, claim: Claim): Promi
     const member = await memberOf(core, address.tenant, claim);
     if (sameId && member?.head) throw overtaken();
     if (!member?.reserved) return member !== undefined && !sameId;
-    if (sameId || polls >= PATIENCE.polls) await abandon(core.store, claim.uid, core.clock.now());
+    if (sameId || polls >= PATIENCE.polls) await abandon(core.store, claim.uid);
     else await sleep(PATIENCE.ms);
   }
 }
@@ -137,7 +137,7 @@ export async function removeSession(
     const { loaded } = read;
     if (!loaded || !mayReach(caller, loaded.value)) return { deleted: false, conversations };
     for (const { conversationId, uid } of loaded.value.claims) {
-      await ignoringDamage(() => abandon(core.store, uid, core.clock.now()));
+      await ignoringDamage(() => abandon(core.store, uid));
       await deleteMember(conversationId, uid);
     }
     if (await swapSession(core, address, loaded, undefined)) return { deleted: true, conversations };

@@ -1,6 +1,6 @@
 import { create, toBinary } from "@bufbuild/protobuf";
 import { ErrorReason, type Session, SessionSchema } from "../common/api.js";
-import { fieldError, quote, type TurnstoreError } from "../domain/errors.js";
+import { fieldError, hasReason, quote, type TurnstoreError } from "../domain/errors.js";
 import { expiresAt } from "../domain/expiry.js";
 import {
   type Claim,
@@ -96,10 +96,13 @@ export async function loadSession(
     const loaded = await core.store.load(SessionRecordSchema, address.key);
     if (!loaded?.value.expireMs || loaded.value.expireMs > core.clock.now()) return loaded;
     if ((await membersOf(core, address.tenant, loaded.value)).length > 0) return loaded;
-    if (await swapSession(core, address, loaded, undefined)) {
+    try {
+      if (!(await swapSession(core, address, loaded, undefined))) continue;
       onExpired?.();
-      return undefined;
+    } catch (error) {
+      if (!hasReason(error, ErrorReason.STORAGE_FULL)) throw error;
     }
+    return undefined;
   }
 }
 

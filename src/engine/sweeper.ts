@@ -1,23 +1,33 @@
 import { create } from "@bufbuild/protobuf";
 import { ErrorReason, type SweepResponse, SweepResponseSchema } from "../common/api.js";
 import { hasReason } from "../domain/errors.js";
-import { HeadSchema, TombstoneSchema } from "../domain/records.js";
+import { HeadSchema, TombstoneSchema, TreeRecordSchema, TreeState } from "../domain/records.js";
+import { revisionOf } from "../storage/envelope.js";
 import {
   conversationAddress,
   DUE,
   type DueKind,
+  Index,
   instant,
   parseDue,
+  parseEntry,
+  scopePrefix,
   sessionAddress,
+  tenantPrefix,
   tombstoneKey,
+  treeKeys,
+  uidOfTree,
 } from "../storage/layout.js";
 import { Changes } from "./changes.js";
 import { collect } from "./collector.js";
 import type { Core } from "./core.js";
+import { entriesWhere, ignoringDamage } from "./salvage.js";
 import { loadSession, membersOf, sessionExpiresAt, swapSession } from "./session-store.js";
+import { decodeGuard } from "./store.js";
 import { chunked } from "./tree.js";
+import { AT_ONCE, loadTreeRecord, putTreeRecord } from "./tree-records.js";
 
-const AT_ONCE = 16;
+const IN_PARALLEL = 16;
 /** How soon a session that only its conversations keep alive is looked at again, at the latest. */
 const SESSION_LOOK_MS = 3_600_000;
 
@@ -28,6 +38,24 @@ interface Item {
   readonly name: string;
   readonly counts: SweepResponse;
   readonly stopped: () => boolean;
+}
+
+/** A tree that is due has no head, so a damaged record of it can be written anew from what the index says. */
+async function mendTreeRecord({ core: { store }, entry, tenant, name }: Item): Promise<void> {
+  const key = treeKeys.record(name);
+  const sealed = await store.sealed(key);
+  const ofItsLife = (each: string) => uidOfTree(parseEntry(each).tail[0] ?? "") === uidOfTree(name);
+  const [living] = await entriesWhere(store, scopePrefix(Index.creation, tenant, {}), ofItsLife);
+  if (!sealed || living?.endsWith(`/${name}`)) return;
+  const record = create(TreeRecordSchema, {
+    state: TreeState.DEAD,
+    tenant,
+    dueMs: AT_ONCE,
+    endsLife: !living,
+  });
+  await store.commit(
+    putTreeRecord(new Changes().guard(key, revisionOf(sealed)).moveEntries([entry], []), name, record),
+  );
 }
 
 /**
@@ -65,21 +93,27 @@ const WORK: Record<DueKind, (item: Item) => Promise<boolean>> = {
     return false;
   },
 
-  async tree({ core, name, counts, stopped }) {
+  async tree(item) {
+    const { core, name, counts, stopped } = item;
+    if (!(await ignoringDamage(async () => [await loadTreeRecord(core.store, name)])))
+      await mendTreeRecord(item);
     let steps = 0;
     while (!stopped() && (await collect(core.store, name, core.clock.now(), counts))) steps++;
-    // A tree with a pin to release takes several.
     return steps > 0;
   },
 
-  async tombstone({ core, entry, name, counts }) {
+  async tombstone({ core, entry, tenant, name, counts }) {
     const key = tombstoneKey(name);
-    const loaded = await core.store.load(TombstoneSchema, key);
-    if (!loaded) return false;
+    const sealed = await core.store.sealed(key);
+    if (!sealed) return false;
+    const ending = `/${name.replace(".", "/")}/gone`;
+    const entries =
+      (await ignoringDamage(() => decodeGuard(TombstoneSchema, key, sealed).value.entries)) ??
+      (await entriesWhere(core.store, tenantPrefix(Index.changes, tenant), (each) => each.endsWith(ending)));
     const changes = new Changes()
-      .guard(key, loaded.revision)
+      .guard(key, revisionOf(sealed))
       .delete(key)
-      .moveEntries([entry, ...loaded.value.entries], []);
+      .moveEntries([entry, ...entries], []);
     if (await core.store.commit(changes)) counts.freedRecords++;
     return false;
   },
@@ -132,7 +166,7 @@ export class Sweeper {
       after: DUE,
       before: DUE + instant(core.clock.now() + 1),
     })) {
-      for (const some of chunked(entries, AT_ONCE)) {
+      for (const some of chunked(entries, IN_PARALLEL)) {
         if (this.stopped) return false;
         const failure = (await Promise.allSettled(some.map(work))).find(
           ({ status }) => status === "rejected",

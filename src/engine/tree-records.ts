@@ -7,6 +7,9 @@ import type { Loaded, Store } from "./store.js";
 
 type TreeFields = Omit<MessageInitShape<typeof TreeRecordSchema>, "$typeName">;
 
+/** Due whatever any replica's clock says. */
+export const AT_ONCE = 1;
+
 const dueOf = (tree: string, record: TreeRecord | undefined): string[] =>
   record?.dueMs ? [dueEntry(record.dueMs, record.tenant, "tree", tree)] : [];
 
@@ -38,7 +41,7 @@ export function liveTree(tenant: string, { base }: Head): TreeRecord {
 }
 
 /** The record of a tree that the sweeper may free from now on. */
-export function deadTree(tenant: string, head: Head, now: number, fields: TreeFields = {}): TreeRecord {
-  const dead = { state: TreeState.DEAD, dueMs: Math.max(1, now), readSize: readSize(head) };
+export function deadTree(tenant: string, head: Head, fields: TreeFields = {}): TreeRecord {
+  const dead = { state: TreeState.DEAD, dueMs: AT_ONCE, readSize: readSize(head) };
   return create(TreeRecordSchema, { ...fields, ...dead, tenant, base: head.base });
 }

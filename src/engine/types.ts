@@ -42,7 +42,7 @@ export type Handlers<Service extends DescService> = {
 export type WriteStream = (write: StreamWrite) => Promise<StreamAnswer>;
 
 export interface EngineOptions {
-  /** Unix milliseconds. Default: the system's clock. */
+  /** Unix milliseconds. Default: the store's clock, which all replicas share. */
   readonly clock?: () => number;
   /** For conversations and sessions that set none. Default: for ever. */
   readonly defaultTtlMs?: number;

@@ -15,7 +15,7 @@ import { type Address, lifeKeys, treeKeys } from "../storage/layout.js";
 import type { RecordCache } from "./cache.js";
 import type { Changes } from "./changes.js";
 import { MessageRecord } from "./message-record.js";
-import type { Store } from "./store.js";
+import type { Bounds, Store } from "./store.js";
 
 export interface Records {
   readonly store: Store;
@@ -33,6 +33,9 @@ export const overtaken = () => dataLoss("the records of this conversation disagr
  * made the view believes that only if the head has not moved.
  */
 export class View {
+  /** It has taken something to be absent, as all of a tree is once the sweeper has had it. */
+  sawAbsence = false;
+
   constructor(
     readonly records: Records,
     readonly address: Address,
@@ -40,12 +43,20 @@ export class View {
     readonly uncommitted?: Changes,
   ) {}
 
+  async #stored(keys: string[]): Promise<(Uint8Array | undefined)[]> {
+    const payloads = await this.records.store.payloads(keys);
+    this.sawAbsence ||= payloads.includes(undefined);
+    return payloads;
+  }
+
+  keys(bounds: Bounds): AsyncGenerator<string[]> {
+    this.sawAbsence = true;
+    return this.records.store.keys(bounds);
+  }
+
   async payloads(keys: string[]): Promise<(Uint8Array | undefined)[]> {
-    if (!this.uncommitted) return this.records.store.payloads(keys);
     const own = keys.map((key) => this.uncommitted?.lookUp(key));
-    const stored = (
-      await this.records.store.payloads(keys.filter((_, index) => own[index] === undefined))
-    ).values();
+    const stored = (await this.#stored(keys.filter((_, index) => own[index] === undefined))).values();
     return own.map((payload) => (payload === undefined ? stored.next().value : (payload ?? undefined)));
   }
 
@@ -63,7 +74,7 @@ export class View {
     keys: string[],
     wrap: (payload: Uint8Array) => [value: Value, final: boolean],
   ): Promise<(Value | undefined)[]> {
-    const { cache, store } = this.records;
+    const { cache } = this.records;
     const unread: number[] = [];
     const values = keys.map((key, index) => {
       const own = this.uncommitted?.lookUp(key);
@@ -72,7 +83,7 @@ export class View {
       return value;
     });
     if (unread.length === 0) return values;
-    const payloads = (await store.payloads(unread.map((index) => keys[index] ?? ""))).values();
+    const payloads = (await this.#stored(unread.map((index) => keys[index] ?? ""))).values();
     for (const index of unread) {
       const payload = payloads.next().value;
       if (!payload) continue;

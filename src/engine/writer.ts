@@ -51,6 +51,9 @@ const MOST_BYTES = 4 * 1024 * 1024;
 const MOST_ATTEMPTS = 200;
 const CACHED_HEADS = 4096;
 
+/** Refusals for want of a record, which may have gone since the head was read. */
+const FROM_ABSENCE = [ErrorReason.DATA_LOSS, ErrorReason.MESSAGE_NOT_FOUND, ErrorReason.RUN_ENDED];
+
 /** Spreads out writers that keep losing to each other. */
 export async function backOff(attempts: number): Promise<void> {
   if (attempts >= MOST_ATTEMPTS) {
@@ -198,8 +201,8 @@ export class Writer {
       return (await this.#commit(attempt, changes, loaded?.value, head)) ? decided : undefined;
     }
     if (cached || assumedAbsent?.length) return undefined;
-    const suspect = decided.some(({ outcome }) => hasReason(outcome, ErrorReason.DATA_LOSS));
-    return suspect && (await moved()) ? undefined : decided;
+    const doubtful = decided.some(({ outcome }) => FROM_ABSENCE.some((reason) => hasReason(outcome, reason)));
+    return doubtful && (await moved()) ? undefined : decided;
   }
 
   async #commit(

@@ -104,7 +104,7 @@ function grow(
   const head = { ...fresh, base, leaf: from, lastSlot: from?.slot ?? 0, lastSeq, largeBytes, largest };
   const reservation = new Reservation(core.store);
 
-  return reserving(core, reservation, head.tree, async () => {
+  return reserving(core.store, reservation, head.tree, async () => {
     if (base) {
       await reservation.hold(address.tenant, head, now);
       if (!(await pin(core, source, base, head.tree))) return undefined;

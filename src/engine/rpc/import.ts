@@ -176,7 +176,7 @@ export async function importConversation(
   const settings = conversation.updateTime
     ? { ...conversation, ttl: conversation.ttl ?? durationOfMs(0) }
     : conversation;
-  return reserving(core, reservation, head.tree, async () => {
+  return reserving(core.store, reservation, head.tree, async () => {
     const identity = await consume(staging);
     return core.writer.submit(address, async (desk) => {
       const repeated = desk.head !== undefined;

@@ -62,11 +62,11 @@ async function storedPrefix(tree: Tree, messages: readonly Message[]): Promise<M
 
 /** Leaves the present tree to the sweeper, and begins a new one with copies of the kept messages. */
 async function beginNewTree(draft: Draft, kept: MessageRecord[], fieldOf: Input["fieldOf"]): Promise<void> {
-  const { head, address, now } = draft;
+  const { head, address } = draft;
   const { lastSeq, messageUs } = head;
   for (const runId of new Set(head.replies.map((reply) => reply.runId)))
     await endRun(draft, runId, RunState.CANCELLED);
-  putTreeRecord(draft.changes, head.tree, deadTree(address.tenant, head, now));
+  putTreeRecord(draft.changes, head.tree, deadTree(address.tenant, head));
   const tree = treeAfterErase(head.uid, head.version);
   Object.assign(head, { tree, firstVersion: head.version, base: undefined, leaf: undefined });
   Object.assign(head, { lastSlot: 0, lastSeq: 0, largeBytes: 0, largest: 0 });

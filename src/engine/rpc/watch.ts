@@ -98,10 +98,14 @@ export async function* watchConversations(
   const watch = new Watch(core, prefix, start);
   const listener = core.watchers.join(prefix, signal);
   try {
+    // What went before the first notice is no news to a watcher that begins afresh.
+    let afresh = !cursor;
     for await (const page of watch.scan()) {
       listener.throwIfClosed();
-      const notices = cursor ? page.notices : page.notices.filter(({ gone }) => fromBeginning && !gone);
-      if (notices.length > 0) yield frame(page.place, notices, false);
+      const notices = afresh ? page.notices.filter(({ gone }) => fromBeginning && !gone) : page.notices;
+      if (notices.length === 0) continue;
+      afresh = false;
+      yield frame(page.place, notices, false);
     }
     yield frame(watch.place, [], true);
     for (;;) {
