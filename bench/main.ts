@@ -1,0 +1,50 @@
+import { cpus } from "node:os";
+import { parseArgs } from "node:util";
+import { progress } from "./report.js";
+import type { Settings } from "./servers.js";
+import { disk } from "./suites/disk.js";
+import { history } from "./suites/history.js";
+import { live } from "./suites/live.js";
+import { population } from "./suites/population.js";
+import { speed } from "./suites/speed.js";
+import { start } from "./suites/start.js";
+
+const SUITES = new Map(Object.entries({ speed, history, population, disk, start, live }));
+const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
+
+  --stores a,b   of folder, postgres and redis; default: all that are there
+  --seconds N    for each measurement of a rate; default 2
+  --only REGEXP  only the rows of the speed table that match
+  --chart FILE   draw the speed table as SVG
+  --quick        a tenth of the data
+
+PostgreSQL and Redis come from: eval "$(.ci/services start postgres redis)"`;
+
+const { values, positionals } = parseArgs({
+  allowPositionals: true,
+  options: {
+    stores: { type: "string" },
+    seconds: { type: "string", default: "2" },
+    only: { type: "string" },
+    chart: { type: "string" },
+    quick: { type: "boolean" },
+    help: { type: "boolean" },
+  },
+});
+if (values.help || positionals.some((name) => !SUITES.has(name))) {
+  console.error(USAGE);
+  process.exit(values.help ? 0 : 2);
+}
+
+const served = ["postgres", "redis"].filter((kind) => process.env[`TEST_${kind.toUpperCase()}_URL`]);
+if (served.length < 2 && !values.stores)
+  progress("without PostgreSQL or Redis, their rows are left out: see --help");
+const settings: Settings = {
+  ...values,
+  stores: values.stores?.split(",") ?? ["folder", ...served],
+  seconds: Number(values.seconds),
+  shrink: values.quick ? 10 : 1,
+};
+
+console.log(`Node ${process.version}, ${cpus().length} cores of ${cpus()[0]?.model}`);
+for (const name of positionals.length > 0 ? positionals : SUITES.keys()) await SUITES.get(name)?.(settings);

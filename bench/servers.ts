@@ -1,0 +1,86 @@
+import { type ChildProcess, spawn } from "node:child_process";
+import { once } from "node:events";
+import { readFileSync } from "node:fs";
+import { createInterface } from "node:readline";
+import { createTurnstore, type Turnstore } from "../src/client/node.js";
+import { projectRoot } from "../test/support/process.js";
+import { storeKind, type TestStore } from "../test/support/stores.js";
+
+export interface Settings {
+  /** How long each measurement of a rate lasts. */
+  readonly seconds: number;
+  /** The kinds of store that are there to be measured. */
+  readonly stores: readonly string[];
+  /** Divides the size of what is stored, for a quick look. */
+  readonly shrink: number;
+  readonly chart?: string | undefined;
+  readonly only?: string | undefined;
+}
+
+const children = new Set<ChildProcess>();
+process.once("exit", () => {
+  for (const child of children) child.kill("SIGKILL");
+});
+
+export interface Started {
+  readonly urls: string[];
+  /** Resident memory that no file backs. A mapped database is page cache, which the system takes back. */
+  anonymousBytes(): number;
+  stop(): Promise<void>;
+}
+
+/** Runs Node, and waits until it has printed so many addresses. */
+export async function startNode(args: readonly string[], addresses: number): Promise<Started> {
+  const child = spawn(process.execPath, args, { cwd: projectRoot, stdio: ["ignore", "pipe", "inherit"] });
+  const exited = once(child, "exit");
+  children.add(child);
+  const urls: string[] = [];
+  for await (const line of createInterface(child.stdout)) {
+    urls.push(...(line.match(/http:\/\/\S+$/) ?? []));
+    if (urls.length === addresses) break;
+  }
+  if (urls.length < addresses) throw new Error(`node ${args.join(" ")} did not start`);
+  child.stdout.resume();
+  return {
+    urls,
+    anonymousBytes: () =>
+      1024 * Number(/RssAnon:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, "utf8"))?.[1]),
+    async stop() {
+      child.kill("SIGTERM");
+      await exited;
+      children.delete(child);
+    },
+  };
+}
+
+export interface Server extends Started {
+  readonly url: string;
+  readonly grpcUrl: string;
+  /** On the fast port, with no cache of its own, so that every read reaches the server whole. */
+  readonly client: Turnstore;
+}
+
+/** The built server in a process of its own. */
+export async function serve(store: string, ...flags: string[]): Promise<Server> {
+  const ports = ["--port", "0", "--grpc-port", "0", "--log-level", "warn"];
+  const started = await startNode(["dist/src/cli/main.js", "serve", "--store", store, ...ports, ...flags], 2);
+  const [url = "", grpcUrl = ""] = started.urls;
+  const client = createTurnstore({ url: grpcUrl, cacheBytes: 0 });
+  return { ...started, url, grpcUrl, client, stop: () => client.close().then(started.stop) };
+}
+
+/** Runs `work` with a server on a fresh store. */
+export async function withServer<Result>(
+  kind: string,
+  flags: readonly string[],
+  work: (server: Server, store: TestStore) => Promise<Result>,
+): Promise<Result> {
+  const store = await storeKind(kind).create();
+  const server = await serve(store.url, ...flags);
+  try {
+    return await work(server, store);
+  } finally {
+    await server.stop();
+    await store.destroy();
+  }
+}
