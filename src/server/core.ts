@@ -21,7 +21,7 @@ import { WritePipeline } from "./stream-append.js";
 export interface ServerOptions extends Partial<Omit<Settings, "store">> {
   /** A folder, a URL or a keyv adapter, which the server closes; or a Keyv, which it leaves open. */
   readonly store?: string | Keyv | KeyvStoreAdapter;
-  /** Unix milliseconds, for everything but credentials. Default: the system's clock. */
+  /** Unix milliseconds, for everything but credentials. Default: the store's clock. */
   readonly clock?: () => number;
   /** Takes the log's lines. Default: JSON on standard error. */
   readonly log?: Log;
