@@ -166,7 +166,7 @@ export const settingsTable = {
     "max-queued-bytes",
     size(MiB, "1MiB"),
     "request bytes in hand, and likewise response bytes that readers have not taken",
-    256 * MiB,
+    128 * MiB,
   ),
 
   cacheBytes: setting("cache-size", size(KiB, "1KiB"), "the record cache", 32 * MiB),
