@@ -4,7 +4,8 @@ import { belongsToResults, opensTurn } from "../common/turns.js";
 import { type Node, NodeSchema } from "./records.js";
 import { trailUnder } from "./trail.js";
 
-const ABOVE_ROOT = create(NodeSchema);
+// Copied, because V8 keeps what `create` returns as a hash table, which is slow to spread.
+const ABOVE_ROOT = { ...create(NodeSchema) };
 
 /** The node of a message in a slot. Its calls and results are not counted yet: OpenCalls does that. */
 export function nodeUnder(given: Node | undefined, slot: number, id: string, message: Message): Node {

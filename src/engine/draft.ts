@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   type Conversation,
   type Event,
@@ -13,7 +13,7 @@ import { type Head, LogEntrySchema, SettingsSchema, StateSchema } from "../domai
 import { timestampOfMs } from "../domain/time.js";
 import { type Address, lifeKeys, treeKeys } from "../storage/layout.js";
 import type { Changes } from "./changes.js";
-import { KNOWN_FIELDS } from "./message-record.js";
+import { encode } from "./encode.js";
 import { weigh } from "./read-size.js";
 import { Tree } from "./tree.js";
 import { type Records, View } from "./view.js";
@@ -74,18 +74,14 @@ export class Draft extends View {
     const { uid, version } = this.head;
     this.head.settingsVersion = version;
     const record = create(SettingsSchema, { version, conversation });
-    this.changes.put(lifeKeys.settings(uid), toBinary(SettingsSchema, record, KNOWN_FIELDS));
+    this.changes.put(lifeKeys.settings(uid), encode(SettingsSchema, record));
   }
 
   saveState(field: string, state: WorkingState): void {
     const { uid, version } = this.head;
-    const payload = toBinary(StateSchema, create(StateSchema, { version, state }), KNOWN_FIELDS);
+    const payload = encode(StateSchema, create(StateSchema, { version, state }));
     if (payload.length > limits.stateBytes) {
-      checkBytes(
-        `${field} (the working state)`,
-        toBinary(WorkingStateSchema, state).length,
-        limits.stateBytes,
-      );
+      checkBytes(`${field} (the working state)`, encode(WorkingStateSchema, state).length, limits.stateBytes);
     }
     this.head.stateVersion = version;
     this.changes.put(lifeKeys.state(uid), payload);
@@ -111,6 +107,6 @@ export class Draft extends View {
     event.headId = head.leaf?.id ?? "";
     event.time = timestampOfMs(this.now);
     const entry = create(LogEntrySchema, { event, ended, after, added: this.tree.size - after });
-    this.put(treeKeys.event(head.tree, head.version), toBinary(LogEntrySchema, entry, KNOWN_FIELDS));
+    this.put(treeKeys.event(head.tree, head.version), encode(LogEntrySchema, entry));
   }
 }

@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { EventKind, EventSchema, RunState } from "../common/api.js";
 import { expiresAt, nextDeadline } from "../domain/expiry.js";
 import { type Head, TombstoneSchema } from "../domain/records.js";
@@ -6,6 +6,7 @@ import { timestampOfMs } from "../domain/time.js";
 import { dueEntry, Index, indexEntry, type Scope, tombstoneKey } from "../storage/layout.js";
 import type { Changes } from "./changes.js";
 import { type Attempt, Draft } from "./draft.js";
+import { encode } from "./encode.js";
 import { watchScopes } from "./index-entries.js";
 import { endRun } from "./runs.js";
 import { deadTree, putTreeRecord } from "./tree-records.js";
@@ -28,7 +29,7 @@ export function leaveTombstone(
   const entries = scopes.map((scope) =>
     indexEntry(Index.changes, address, scope, changedMs, `/${uid}/${version}/gone`),
   );
-  changes.put(tombstoneKey(name), toBinary(TombstoneSchema, create(TombstoneSchema, { entries })), true);
+  changes.put(tombstoneKey(name), encode(TombstoneSchema, create(TombstoneSchema, { entries })), true);
   changes.moveEntries([], [...entries, dueEntry(now + TOMBSTONE_MS, address.tenant, "tombstone", name)]);
 }
 

@@ -1,8 +1,9 @@
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { create, fromBinary } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { DeltaSchema, EventSchema, ReplyDeltasSchema, SubscribeResponseSchema } from "../common/api.js";
 import { type LiveReply, type LogEntry, LogEntrySchema } from "../domain/records.js";
 import { treeKeys } from "../storage/layout.js";
+import { encode } from "./encode.js";
 import { Encoded } from "./encoded.js";
 import type { MessageRecord } from "./message-record.js";
 import { PageBudget, tokenOf, withEncoded } from "./paging.js";
@@ -65,7 +66,7 @@ async function eventFrame(view: View, version: number, skipped: number): Promise
   const { uid, tree } = view.head;
   const [entry = create(LogEntrySchema)] = await logEntries(view, version, version);
   const name = { uid, version: BigInt(version) };
-  const last = toBinary(EventSchema, {
+  const last = encode(EventSchema, {
     ...(entry.event ?? create(EventSchema)),
     ...name,
     cursor: tokenOf(tree, version),
@@ -80,7 +81,7 @@ async function eventFrame(view: View, version: number, skipped: number): Promise
   }
   // The other fields are mostly tiny. When they are not, they get a frame of their own.
   whole &&= last.length < 2048 || budget.take(last.length);
-  const rest = whole ? last : toBinary(EventSchema, create(EventSchema, { ...name, more: true }));
+  const rest = whole ? last : encode(EventSchema, create(EventSchema, { ...name, more: true }));
   const encoded = frameOf("event", withEncoded(rest, EventSchema.field.messages, messages));
   return whole ? { encoded } : { encoded, next: skipped + messages.length };
 }
@@ -97,7 +98,7 @@ async function deltasFrame(view: View, reply: LiveReply, fromChunk: number, skip
     index: reply.nextIndex - unsent.length,
     deltas,
   });
-  const encoded = frameOf("deltas", toBinary(ReplyDeltasSchema, message));
+  const encoded = frameOf("deltas", encode(ReplyDeltasSchema, message));
   return fitting < 0 ? { encoded } : { encoded, next: skipped + fitting };
 }
 

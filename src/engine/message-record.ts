@@ -1,9 +1,7 @@
-import { fromBinary, toBinary } from "@bufbuild/protobuf";
+import { fromBinary } from "@bufbuild/protobuf";
 import { type Message, MessageSchema } from "../common/api.js";
 import { type Node, NodeSchema } from "../domain/records.js";
-
-/** Fields from a newer client are dropped: a later version could not tell them from its own. */
-export const KNOWN_FIELDS = { writeUnknownFields: false };
+import { encode } from "./encode.js";
 
 const LENGTH_BYTES = 3;
 
@@ -21,8 +19,8 @@ export class MessageRecord {
   }
 
   static of(node: Node, message: Message): MessageRecord {
-    const nodeBytes = toBinary(NodeSchema, node);
-    const messageBytes = toBinary(MessageSchema, message, KNOWN_FIELDS);
+    const nodeBytes = encode(NodeSchema, node);
+    const messageBytes = encode(MessageSchema, message);
     const payload = Buffer.allocUnsafe(LENGTH_BYTES + nodeBytes.length + messageBytes.length);
     payload.writeUIntBE(nodeBytes.length, 0, LENGTH_BYTES);
     payload.set(nodeBytes, LENGTH_BYTES);

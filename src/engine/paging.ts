@@ -1,8 +1,9 @@
-import { type DescField, type DescMessage, type MessageShape, toBinary } from "@bufbuild/protobuf";
+import type { DescField, DescMessage, MessageShape } from "@bufbuild/protobuf";
 import { ErrorReason } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { fieldError, invalid, type TurnstoreError } from "../domain/errors.js";
 import type { Head } from "../domain/records.js";
+import { encode } from "./encode.js";
 import { Encoded } from "./encoded.js";
 
 /** Room for an item's tag and length. */
@@ -28,7 +29,7 @@ export class PageBudget {
   }
 
   takeMessage<Desc extends DescMessage>(schema: Desc, message: MessageShape<Desc>): boolean {
-    return this.take(toBinary(schema, message).length);
+    return this.take(encode(schema, message).length);
   }
 }
 
@@ -62,7 +63,7 @@ export function withMessages<Desc extends DescMessage & { field: { messages: Des
   messages: readonly { readonly bytes: Uint8Array }[],
 ): Encoded<Desc> {
   const encoded = messages.map(({ bytes }) => bytes);
-  return new Encoded(schema, withEncoded(toBinary(schema, rest), schema.field.messages, encoded));
+  return new Encoded(schema, withEncoded(encode(schema, rest), schema.field.messages, encoded));
 }
 
 export function cursorExpired(field: string): TurnstoreError {

@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { ConversationStatus, ErrorReason, type Message, MessageStatus } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checkBytes } from "../domain/checks.js";
@@ -10,13 +10,14 @@ import { timestampOfMs } from "../domain/time.js";
 import { addUsage } from "../domain/usage.js";
 import { ordinal, treeKeys } from "../storage/layout.js";
 import type { Draft } from "./draft.js";
+import { encode } from "./encode.js";
 import { randomText } from "./ids.js";
 import { MessageRecord } from "./message-record.js";
 import { ToolLog } from "./tool-log.js";
 
 const NOTHING = new Uint8Array();
 
-const pointerTo = (slot: number): Uint8Array => toBinary(SlotSchema, create(SlotSchema, { slot }));
+const pointerTo = (slot: number): Uint8Array => encode(SlotSchema, create(SlotSchema, { slot }));
 
 export interface PlaceOptions {
   /** The message's own seq is kept, if it has one. */
@@ -105,16 +106,14 @@ export class Placer {
 
     const slot = ++head.lastSlot;
     head.lastSeq = this.#nextSeq(field, options.keepSeq ? given.seq : 0n);
-    const message: Message = {
-      ...given,
-      id: given.id || serverMessageId(randomText(5, "hex"), slot),
-      seq: BigInt(head.lastSeq),
-      parentId: parent?.id ?? "",
-      status: given.status || MessageStatus.COMPLETE,
-      createTime: given.createTime ?? timestampOfMs(draft.now),
-      newRoot: false,
-      nextDeltaIndex: 0,
-    };
+    const message = { ...given };
+    message.id ||= serverMessageId(randomText(5, "hex"), slot);
+    message.seq = BigInt(head.lastSeq);
+    message.parentId = parent?.id ?? "";
+    message.status ||= MessageStatus.COMPLETE;
+    message.createTime ??= timestampOfMs(draft.now);
+    message.newRoot = false;
+    message.nextDeltaIndex = 0;
     const node = nodeUnder(parent, slot, message.id, message);
     const log = this.#logs.get(node.parent) ?? new ToolLog(draft.tree, parent);
     this.#logs.delete(node.parent);

@@ -1,4 +1,4 @@
-import { create, fromBinary, toBinary } from "@bufbuild/protobuf";
+import { create, fromBinary } from "@bufbuild/protobuf";
 import type { Duration } from "@bufbuild/protobuf/wkt";
 import {
   type Delta,
@@ -20,6 +20,7 @@ import { checkDuration, msOf } from "../domain/time.js";
 import { addUsage } from "../domain/usage.js";
 import { lifeKeys, treeKeys } from "../storage/layout.js";
 import type { Draft } from "./draft.js";
+import { encode } from "./encode.js";
 import { randomText } from "./ids.js";
 import { MessageRecord } from "./message-record.js";
 import { ToolLog } from "./tool-log.js";
@@ -114,7 +115,7 @@ export async function endRun(draft: Draft, runId: string, state: RunState): Prom
   head.runs = head.runs.filter(({ id }) => id !== runId);
   noteRun(draft, runId, state);
   if (state !== RunState.ENDED) {
-    draft.put(lifeKeys.lostRun(head.uid, runId), toBinary(LostRunSchema, create(LostRunSchema, { state })));
+    draft.put(lifeKeys.lostRun(head.uid, runId), encode(LostRunSchema, create(LostRunSchema, { state })));
   }
   const status = state === RunState.CANCELLED ? MessageStatus.CANCELLED : MessageStatus.INTERRUPTED;
   for (const reply of head.replies.filter((live) => live.runId === runId)) {

@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { ErrorReason, type Session, SessionSchema } from "../common/api.js";
 import { fieldError, hasReason, quote, type TurnstoreError } from "../domain/errors.js";
 import { expiresAt } from "../domain/expiry.js";
@@ -14,6 +14,7 @@ import { durationOfMs, timestampOfMicros, timestampOfMs } from "../domain/time.j
 import { type Address, conversationAddress, dueEntry, Index, indexEntry } from "../storage/layout.js";
 import { Changes } from "./changes.js";
 import type { Core } from "./core.js";
+import { encode } from "./encode.js";
 import { watchScopes } from "./index-entries.js";
 import { mayReach, settled } from "./reading.js";
 import { ignoringDamage } from "./salvage.js";
@@ -52,7 +53,7 @@ export async function swapSession(
   after: SessionRecord | undefined,
 ): Promise<boolean> {
   const changes = new Changes().guard(address.key, before?.revision);
-  if (after) changes.put(address.key, toBinary(SessionRecordSchema, after), true);
+  if (after) changes.put(address.key, encode(SessionRecordSchema, after), true);
   else changes.delete(address.key);
   return (
     (await core.store.commit(

@@ -1,7 +1,8 @@
-import { create, type MessageInitShape, toBinary } from "@bufbuild/protobuf";
+import { create, type MessageInitShape } from "@bufbuild/protobuf";
 import { type Head, type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.js";
 import { dueEntry, treeKeys } from "../storage/layout.js";
 import { Changes } from "./changes.js";
+import { encode } from "./encode.js";
 import { readSize } from "./read-size.js";
 import type { Loaded, Store } from "./store.js";
 
@@ -19,7 +20,7 @@ export const loadTreeRecord = (store: Store, tree: string): Promise<Loaded<TreeR
 /** Writes a tree's record under its head's guard. A living tree is never due, so there is nothing to undo. */
 export function putTreeRecord(changes: Changes, tree: string, record: TreeRecord): Changes {
   return changes
-    .put(treeKeys.record(tree), toBinary(TreeRecordSchema, record), true)
+    .put(treeKeys.record(tree), encode(TreeRecordSchema, record), true)
     .moveEntries([], dueOf(tree, record));
 }
 
@@ -33,7 +34,7 @@ export function swapTreeRecord(
   const changes = new Changes()
     .guard(key, before?.revision)
     .moveEntries(dueOf(tree, before?.value), dueOf(tree, after));
-  return after ? changes.put(key, toBinary(TreeRecordSchema, after), true) : changes.delete(key);
+  return after ? changes.put(key, encode(TreeRecordSchema, after), true) : changes.delete(key);
 }
 
 export function liveTree(tenant: string, { base }: Head): TreeRecord {

@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { toBinary } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { ErrorReason } from "../common/api.js";
 import { hasReason, TurnstoreError } from "../domain/errors.js";
@@ -11,6 +10,7 @@ import type { ChangeClock } from "./change-clock.js";
 import { Changes } from "./changes.js";
 import type { Clock } from "./clock.js";
 import type { Attempt } from "./draft.js";
+import { encode } from "./encode.js";
 import { passTime } from "./ending.js";
 import { entriesOf } from "./index-entries.js";
 import { type Loaded, sameRevision } from "./store.js";
@@ -217,7 +217,7 @@ export class Writer {
       commits: (before?.commits ?? 0) + 1,
       dueMs: nextLook(decided, now),
     };
-    if (head) changes.put(address.key, toBinary(HeadSchema, head), true);
+    if (head) changes.put(address.key, encode(HeadSchema, head), true);
     else changes.delete(address.key);
     changes.moveEntries(entriesOf(address, before, head), entriesOf(address, head, before));
     const commit = await this.#parts.store.commit(changes, assumedAbsent);

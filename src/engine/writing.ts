@@ -1,5 +1,5 @@
-import { createHash } from "node:crypto";
-import { create, type DescMessage, fromBinary, type MessageShape, toBinary } from "@bufbuild/protobuf";
+import { hash } from "node:crypto";
+import { create, type DescMessage, fromBinary, type MessageShape } from "@bufbuild/protobuf";
 import { type Conversation, ErrorReason, type EventKind } from "../common/api.js";
 import { checkOptionalId } from "../domain/checks.js";
 import { fieldError, quote } from "../domain/errors.js";
@@ -10,7 +10,7 @@ import { type Address, lifeKeys } from "../storage/layout.js";
 import type { Core } from "./core.js";
 import { alreadyExists, applyCreation, newHead } from "./creation.js";
 import { Draft } from "./draft.js";
-import { KNOWN_FIELDS } from "./message-record.js";
+import { encode } from "./encode.js";
 import { notFound, ownHead } from "./reading.js";
 import { Reservation } from "./reservation.js";
 import { joinSession } from "./session-members.js";
@@ -21,7 +21,7 @@ import type { Desk } from "./writer.js";
 /** How a request is told from another with the same request id. */
 export interface Identity<Response extends DescMessage> {
   readonly requestId: string;
-  readonly digest: Uint8Array;
+  readonly digest: string;
   readonly response: Response;
 }
 
@@ -50,21 +50,28 @@ interface Creation {
   readonly prepared?: { readonly head: Head; readonly reservation: Reservation };
 }
 
-export const DIGEST_BYTES = 16;
-const NO_DIGEST = new Uint8Array();
+/** Enough of a request's hash, with its RPC's name, since two RPCs' requests may have the same bytes. */
+export const digestOf = (method: { readonly name: string }, sha256: string): string =>
+  sha256.slice(0, 20) + method.name;
+
 /** A retry may be sent under other conditions, and is still the same request. */
 const WITHOUT_CONDITIONS = { expectedHeadId: undefined, expectedVersion: undefined, expectedUid: undefined };
 
 export function identityOf<Request extends DescMessage, Response extends DescMessage>(
   method: { readonly name: string; readonly input: Request; readonly output: Response },
-  request: MessageShape<Request> & { readonly requestId: string },
+  request: MessageShape<Request> & Preconditions & { readonly requestId: string },
 ): Identity<Response> {
   const { requestId } = request;
-  if (!requestId) return { requestId, digest: NO_DIGEST, response: method.output };
+  if (!requestId) return { requestId, digest: "", response: method.output };
   checkOptionalId("request_id", requestId);
-  const content = toBinary(method.input, { ...request, ...WITHOUT_CONDITIONS }, KNOWN_FIELDS);
-  const digest = createHash("sha256").update(method.name).update(content).digest().subarray(0, DIGEST_BYTES);
-  return { requestId, digest, response: method.output };
+  const conditional =
+    (request.expectedHeadId ?? request.expectedVersion ?? request.expectedUid) !== undefined;
+  const content = encode(method.input, conditional ? { ...request, ...WITHOUT_CONDITIONS } : request);
+  return {
+    requestId,
+    digest: digestOf(method, hash("sha256", content, "base64url")),
+    response: method.output,
+  };
 }
 
 export function creationOf(request: {
@@ -83,7 +90,7 @@ export async function earlierOutcome<Response extends DescMessage>(
   const [payload] = requestId ? await view.unlikely([lifeKeys.outcome(view.head.uid, requestId)]) : [];
   if (!payload) return undefined;
   const outcome = fromBinary(OutcomeSchema, payload);
-  if (Buffer.compare(outcome.digest, digest) === 0) return fromBinary(response, outcome.response);
+  if (outcome.digest === digest) return fromBinary(response, outcome.response);
   const problem = `${quote(requestId)} was used for a request with other content; give each request its own`;
   throw fieldError(ErrorReason.REQUEST_ID_REUSED, "request_id", problem);
 }
@@ -125,9 +132,9 @@ export async function decideWrite<Response extends DescMessage>(
   if (identity.requestId) {
     const outcome = create(OutcomeSchema, {
       digest: identity.digest,
-      response: toBinary(identity.response, response),
+      response: encode(identity.response, response),
     });
-    changes.put(lifeKeys.outcome(draft.head.uid, identity.requestId), toBinary(OutcomeSchema, outcome));
+    changes.put(lifeKeys.outcome(draft.head.uid, identity.requestId), encode(OutcomeSchema, outcome));
   }
   desk.head = draft.head;
   return response;

@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   type AppendDeltaRequest,
   AppendDeltaRequestSchema,
@@ -17,7 +17,7 @@ import type { LiveReply } from "../../domain/records.js";
 import { treeKeys } from "../../storage/layout.js";
 import type { Core } from "../core.js";
 import { Draft } from "../draft.js";
-import { KNOWN_FIELDS } from "../message-record.js";
+import { encode } from "../encode.js";
 import { addressOf, ownHead } from "../reading.js";
 import { endReply, renewRun, runLost } from "../runs.js";
 import type { Call, Caller } from "../types.js";
@@ -50,11 +50,7 @@ async function extend(
   }
   const resent = nextIndex - request.index;
   const deltas = request.deltas.slice(resent);
-  const chunk = toBinary(
-    AppendDeltaRequestSchema,
-    create(AppendDeltaRequestSchema, { deltas }),
-    KNOWN_FIELDS,
-  );
+  const chunk = encode(AppendDeltaRequestSchema, create(AppendDeltaRequestSchema, { deltas }));
   const reply = { ...before, nextIndex: nextIndex + deltas.length, size: before.size + chunk.length };
   checkBytes("deltas (the message so far)", reply.size, limits.messageBytes);
   for (const [index, delta] of deltas.entries())

@@ -23,7 +23,7 @@ import { admit, checkRunFields, DEFAULT_LEASE_MS, leaseMsOf, renewRun, startRun 
 import { addsMessages, applyStateChanges } from "../state-changes.js";
 import type { Call, Caller } from "../types.js";
 import type { Decide } from "../writer.js";
-import { creationOf, decideWrite, identityOf, position, type Write } from "../writing.js";
+import { creationOf, decideWrite, identityOf, type Write } from "../writing.js";
 
 /** A checked request, ready for its conversation's queue. */
 export interface Prepared<Response> {
@@ -87,7 +87,9 @@ export function prepareAppend(core: Core, request: AppendRequest, caller: Caller
       const messageIds = records.map(({ node }) => node.id);
       return () =>
         create(AppendResponseSchema, {
-          ...position(draft.head),
+          uid: draft.head.uid,
+          version: BigInt(draft.head.version),
+          headId: draft.head.leaf?.id,
           messageIds,
           stateResults,
           runId,

@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   BranchOriginSchema,
   type BranchRequest,
@@ -19,6 +19,7 @@ import { durationOfMs } from "../../domain/time.js";
 import { type Address, treeKeys } from "../../storage/layout.js";
 import type { Core } from "../core.js";
 import { alreadyExists, newHead } from "../creation.js";
+import { encode } from "../encode.js";
 import { madeConversationId } from "../ids.js";
 import { addressOf, ownHead, read, tryRead } from "../reading.js";
 import { Reservation, reserving } from "../reservation.js";
@@ -122,10 +123,7 @@ function grow(
       },
       async apply(draft) {
         if (base)
-          draft.put(
-            treeKeys.lineage(head.tree),
-            toBinary(LineageSchema, create(LineageSchema, { ancestors })),
-          );
+          draft.put(treeKeys.lineage(head.tree), encode(LineageSchema, create(LineageSchema, { ancestors })));
         const branchedFrom = create(BranchOriginSchema, {
           conversationId: source.id,
           uid: sourceHead.uid,

@@ -1,4 +1,4 @@
-import { create, equals, toBinary } from "@bufbuild/protobuf";
+import { create, equals } from "@bufbuild/protobuf";
 import {
   ErrorReason,
   type ExportConversationRequest,
@@ -11,6 +11,7 @@ import {
 import { hasReason } from "../../domain/errors.js";
 import { finished } from "../../domain/live-reply.js";
 import type { Core } from "../core.js";
+import { encode } from "../encode.js";
 import { MessageRecord } from "../message-record.js";
 import { cursorExpired, PageBudget, withMessages } from "../paging.js";
 import { readSize } from "../read-size.js";
@@ -43,7 +44,7 @@ async function* messagesOf(tree: Tree, live: Map<number, MessageRecord>): AsyncG
     )) {
       const record = live.get(stored.node.slot) ?? stored;
       const laterRoot = record.node.parent === 0 && tree.positionOf(record.node) > 1;
-      yield laterRoot ? toBinary(MessageSchema, { ...record.message, newRoot: true }) : record.bytes;
+      yield laterRoot ? encode(MessageSchema, { ...record.message, newRoot: true }) : record.bytes;
     }
   }
 }

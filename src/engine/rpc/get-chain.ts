@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   Format,
   FormatSchema,
@@ -17,6 +17,7 @@ import type { Node } from "../../domain/records.js";
 import { writeProvider } from "../../formats/index.js";
 import { laterChildren, unindexedChildren } from "../children.js";
 import type { Core } from "../core.js";
+import { encode } from "../encode.js";
 import type { MessageRecord } from "../message-record.js";
 import { badToken, PageBudget, pageNumbers, parseToken, tokenOf, withMessages } from "../paging.js";
 import { readSize } from "../read-size.js";
@@ -204,7 +205,7 @@ async function readChain(
     cursor: tokenOf(head.tree, head.version, ...held),
     openToolCalls: leaf?.tools && !before ? await new ToolLog(tree, leaf).newestOpen() : [],
   });
-  const used = response.openToolCalls.length > 0 ? toBinary(GetChainResponseSchema, response).length : 0;
+  const used = response.openToolCalls.length > 0 ? encode(GetChainResponseSchema, response).length : 0;
 
   const after = request.cursor ? await heldDepth(tree, leaf, request) : undefined;
   let page: Page = { records: [], more: false };

@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   type Conversation,
+  ConversationService,
   EventKind,
   type ImportConversationRequest,
   ImportConversationRequestSchema,
@@ -25,14 +26,14 @@ import { Changes } from "../changes.js";
 import type { Core } from "../core.js";
 import { alreadyExists, newHead } from "../creation.js";
 import { Draft } from "../draft.js";
+import { encode } from "../encode.js";
 import { madeConversationId } from "../ids.js";
-import { KNOWN_FIELDS } from "../message-record.js";
 import { Placer } from "../placer.js";
 import { addressOf, currentHead, ownHead, read, userFor } from "../reading.js";
 import { Reservation, reserving } from "../reservation.js";
 import { checkOutputsExist } from "../state-changes.js";
 import type { Call, Caller } from "../types.js";
-import { DIGEST_BYTES, decideWrite, earlierOutcome, type Identity } from "../writing.js";
+import { decideWrite, digestOf, earlierOutcome, type Identity } from "../writing.js";
 import { mainNode } from "./set-head.js";
 
 const schema = ImportConversationResponseSchema;
@@ -144,7 +145,7 @@ export async function importConversation(
   /** Reads the stream to its end. How it is cut into frames does not change its identity. */
   async function consume(staging?: Staging): Promise<Identity<typeof schema>> {
     const digest = createHash("sha256").update(
-      toBinary(ImportConversationRequestSchema, { ...opening, messages: [] }, KNOWN_FIELDS),
+      encode(ImportConversationRequestSchema, { ...opening, messages: [] }),
     );
     for (
       let frame: ImportConversationRequest | undefined = opening;
@@ -152,11 +153,14 @@ export async function importConversation(
       frame = (await iterator.next()).value
     ) {
       checkCount("messages", frame.messages.length, limits.messagesPerRequest);
-      if (requestId)
-        for (const message of frame.messages) digest.update(toBinary(MessageSchema, message, KNOWN_FIELDS));
+      if (requestId) for (const message of frame.messages) digest.update(encode(MessageSchema, message));
       await staging?.add(frame.messages);
     }
-    return { requestId, digest: digest.digest().subarray(0, DIGEST_BYTES), response: schema };
+    return {
+      requestId,
+      digest: digestOf(ConversationService.method.importConversation, digest.digest("base64url")),
+      response: schema,
+    };
   }
 
   const existing = await currentHead(core, address);

@@ -177,6 +177,9 @@ export async function* subscribe(
     } else if (head) subscription.version = request.fromBeginning ? head.firstVersion - 1 : head.version;
     else if (!request.wait) throw notFound(address);
     subscription.head = head;
+    // A cursor comes before any reply, so that a reader whose connection drops between them misses nothing.
+    const fromNow = !cursor && !request.fromBeginning && !request.stopWhenCaughtUp;
+    if (fromNow && !request.skipDeltas && head?.replies.length) yield subscription.bookmark("heartbeat");
 
     for await (const frame of follow(subscription, feed, listener, request, caller)) {
       listener.throwIfClosed();

@@ -3858,7 +3858,8 @@ type SubscribeResponse_CaughtUp struct {
 }
 
 type SubscribeResponse_Heartbeat struct {
-	// Every 15 s by default, while nothing else is sent.
+	// Every 15 s by default, while nothing else is sent. Also first of all, when
+	// a subscription from now would otherwise begin with a reply.
 	Heartbeat *Bookmark `protobuf:"bytes,3,opt,name=heartbeat,proto3,oneof"`
 }
 

@@ -1801,7 +1801,9 @@ class SubscribeResponse(google.protobuf.message.Message):
 
     @property
     def heartbeat(self) -> turnstore.v1.event_pb2.Bookmark:
-        """Every 15 s by default, while nothing else is sent."""
+        """Every 15 s by default, while nothing else is sent. Also first of all, when
+        a subscription from now would otherwise begin with a reply.
+        """
 
     @property
     def reply(self) -> turnstore.v1.message_pb2.Message:

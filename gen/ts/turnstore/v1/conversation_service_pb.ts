@@ -2217,7 +2217,8 @@ export type SubscribeResponse = Message<"turnstore.v1.SubscribeResponse"> & {
     case: "caughtUp";
   } | {
     /**
-     * Every 15 s by default, while nothing else is sent.
+     * Every 15 s by default, while nothing else is sent. Also first of all, when
+     * a subscription from now would otherwise begin with a reply.
      *
      * @generated from field: turnstore.v1.Bookmark heartbeat = 3;
      */
