@@ -59,7 +59,8 @@ class FolderDriver extends LocalDriver implements Driver {
       // With it, a failed commit rejects a promise that nobody can handle.
       eventTurnBatching: false,
     });
-    this.#records = this.#root.openDB("records", { encoding: "binary", compression: { threshold: 512 } });
+    // Only values that would take pages of their own: on smaller ones, compressing doubles a write's cost.
+    this.#records = this.#root.openDB("records", { encoding: "binary", compression: { threshold: 2000 } });
     this.#entries = this.#root.openDB("entries", { encoding: "binary" });
   }
 
