@@ -67,7 +67,10 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     tools = await startBrowser();
     server = await serve();
     client = createTurnstore({ url: server.url });
-    const context = await tools.browser.newContext({ viewport: { width: 1280, height: 900 } });
+    const context = await tools.browser.newContext({
+      viewport: { width: 1280, height: 900 },
+      reducedMotion: "reduce",
+    });
     context.setDefaultTimeout(20_000);
     await context.route(
       (url) => url.hostname !== "127.0.0.1",
