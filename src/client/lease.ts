@@ -26,7 +26,7 @@ const losses = new Map<RunState, [ErrorReason, string]>([
   [RunState.ENDED, [ErrorReason.RUN_ENDED, "The run has ended. Start another"]],
 ]);
 
-export function isLoss(error: unknown): error is TurnstoreError {
+function isLoss(error: unknown): error is TurnstoreError {
   const { RUN_CANCELLED, RUN_LAPSED, RUN_ENDED, CONVERSATION_NOT_FOUND } = ErrorReason;
   return hasReason(error, RUN_CANCELLED, RUN_LAPSED, RUN_ENDED, CONVERSATION_NOT_FOUND);
 }
@@ -113,7 +113,8 @@ export class Lease {
       }
     } catch (error) {
       // Any other failure costs only promptness: the next write or renewal still finds a loss.
-      if (isLoss(error)) this.lose(error);
+      if (isLoss(error) || hasReason(error, ErrorReason.MESSAGE_FINISHED, ErrorReason.MESSAGE_NOT_FOUND))
+        this.lose(error);
     }
   }
 

@@ -1,5 +1,6 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
 import { durationMs } from "@bufbuild/protobuf/wkt";
+import { Code } from "@connectrpc/connect";
 import {
   type AppendDeltaResponse,
   type AppendRequest,
@@ -22,7 +23,7 @@ import type { Caller } from "./caller.js";
 import type { Calls } from "./calls.js";
 import { checked } from "./check.js";
 import { DeltaLog } from "./delta-log.js";
-import { aborted, hasReason, invalid } from "./errors.js";
+import { aborted, hasReason, invalid, TurnstoreError } from "./errors.js";
 import { defaultLeaseMs, Lease } from "./lease.js";
 import type { MessageInit, PartInit } from "./messages.js";
 
@@ -286,10 +287,15 @@ export class ReplyWriter {
     }
   }
 
-  #send(index: number, deltas: Delta[] = [], finish?: FinishInit): Promise<AppendDeltaResponse> {
+  async #send(index: number, deltas: Delta[] = [], finish?: FinishInit): Promise<AppendDeltaResponse> {
     const { conversationId, messageId } = this;
     const request = { conversationId, messageId, index, deltas, finish, expectedUid: this.#uid };
-    return this.#calls.appendDelta(request, { retryMs: this.#lease.retryMs });
+    const response = await this.#calls.appendDelta(request, { retryMs: this.#lease.retryMs });
+    // A request that adds no delta passes for a resend, whoever ended the message.
+    const expected = finish ? finish.status || MessageStatus.COMPLETE : MessageStatus.STREAMING;
+    if (response.status === expected) return response;
+    const detail = { reason: ErrorReason.MESSAGE_FINISHED };
+    throw new TurnstoreError(Code.FailedPrecondition, "Another writer ended the reply. Stop writing", detail);
   }
 }
 

@@ -202,6 +202,19 @@ describe("a reply", () => {
     expect([head.status, textOf(head)]).toEqual([MessageStatus.INTERRUPTED, "Kept"]);
   });
 
+  test.each([
+    ["while the model is silent", (reply) => stopped(reply.signal)],
+    ["at its finish", () => {}],
+  ])("that another process has ended says so %s", async (_, goOn) => {
+    const conversationId = freshId();
+    const writing = shared.connect().reply({ conversationId }, async (reply) => {
+      const finish = { status: MessageStatus.INTERRUPTED };
+      await shared.direct.appendDelta({ conversationId, messageId: reply.messageId, finish });
+      await goOn(reply);
+    });
+    expect([ErrorReason.MESSAGE_FINISHED, ErrorReason.RUN_ENDED]).toContain((await failure(writing)).reason);
+  });
+
   test("ends as cancelled, with all it has, on the writer's own signal", async () => {
     const conversationId = freshId();
     const stop = new AbortController();
