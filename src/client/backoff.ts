@@ -3,6 +3,8 @@ const longestPauseMs = 2_000;
 
 /** The pauses between the attempts of one outage. */
 export class Backoff {
+  /** Whether a refused token has been replaced already. */
+  renewedToken = false;
   readonly #since = performance.now();
   #ceiling = firstPauseMs;
 

@@ -1,7 +1,8 @@
 import type { DescMethod, Message } from "@bufbuild/protobuf";
+import { ErrorReason } from "../common/api.js";
 import { Backoff, sleep } from "./backoff.js";
 import type { Attempt, Channel, HeaderMap } from "./channel.js";
-import { aborted, clientClosed, invalid, isTransient } from "./errors.js";
+import { aborted, clientClosed, hasReason, invalid, isTransient } from "./errors.js";
 import type { CallOptions, TurnstoreOptions } from "./options.js";
 
 /** A piece of work that ends when its caller's signal aborts, its time is up, or the client closes. */
@@ -132,7 +133,13 @@ export class Caller {
   /** Waits before the next attempt, or throws if there should be none. */
   async pauseOrThrow(error: unknown, backoff: Backoff, retryMs: number, signal?: AbortSignal): Promise<void> {
     if (signal?.aborted) throw aborted(signal);
-    const pause = isTransient(error) && !this.closed ? backoff.next(retryMs) : undefined;
+    // A token can end during a call, and a stream ends with it. A second refusal is meant.
+    const renews =
+      typeof this.#token === "function" &&
+      hasReason(error, ErrorReason.UNAUTHENTICATED) &&
+      !backoff.renewedToken;
+    backoff.renewedToken ||= renews;
+    const pause = (renews || isTransient(error)) && !this.closed ? backoff.next(retryMs) : undefined;
     if (pause === undefined) throw error;
     const scope = this.scope({ signal });
     await sleep(pause, scope.signal);

@@ -5,7 +5,7 @@ import type { TurnstoreOptions } from "./options.js";
 export { durationFromMs, durationMs, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
 export { Code } from "@connectrpc/connect";
 export * from "../common/api.js";
-export { change } from "./changes.js";
+export { change, type StateChangeInit } from "./changes.js";
 export type { Turnstore } from "./client.js";
 export { hasReason, TurnstoreError } from "./errors.js";
 export type { ChainSnapshot, ChainView, FollowOptions } from "./follow.js";
@@ -26,7 +26,7 @@ export {
   userMessage,
 } from "./messages.js";
 export type { CallOptions, TurnstoreOptions } from "./options.js";
-export type { ReplyOptions, ReplyRequest, ReplyWriter } from "./reply.js";
+export type { Produce, ReplyOptions, ReplyRequest, ReplyWriter } from "./reply.js";
 export type { RunHandle, Tools } from "./run.js";
 export type { SubscribeOptions } from "./subscribe.js";
 export type { ProviderTurnOptions, TurnOptions } from "./turn.js";

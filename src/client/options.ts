@@ -4,7 +4,7 @@ import { invalid } from "./errors.js";
 export interface TurnstoreOptions {
   /** The server. Default `http://127.0.0.1:7420`. */
   url?: string;
-  /** An API key or a JWT. A function is asked before each attempt, so it can hand out a fresh one. */
+  /** An API key or a JWT. A function is asked before each attempt, and once more if its token is refused. */
   token?: string | (() => string | Promise<string>);
   /** Sent with every call. */
   headers?: Record<string, string>;

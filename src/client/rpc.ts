@@ -6,7 +6,7 @@ import type {
   MessageInitShape,
   MessageShape,
 } from "@bufbuild/protobuf";
-import { ConversationService } from "../common/api.js";
+import { AdminService, ConversationService } from "../common/api.js";
 import { Backoff } from "./backoff.js";
 import type { Caller } from "./caller.js";
 import { checked } from "./check.js";
@@ -106,11 +106,13 @@ function rpc(caller: Caller, method: DescMethod): unknown {
     case "unary": {
       // A deletion takes its request id with it, so a repeat must accept that the conversation is gone.
       const deletes = method === ConversationService.method.deleteConversation;
+      // A second key would be one whose token nobody holds.
+      const repeatable = method !== AdminService.method.createKey;
       return (init: Init = {}, options?: CallOptions) => {
         try {
           const request = prepare(method, init);
           const again = deletes ? { ...request, allowMissing: true } : request;
-          return caller.unary(method, request, options, again);
+          return caller.unary(method, request, repeatable ? options : { ...options, retryMs: 0 }, again);
         } catch (error) {
           return Promise.reject(error);
         }

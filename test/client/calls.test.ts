@@ -1,11 +1,20 @@
 import { once } from "node:events";
 import { createServer } from "node:http2";
 import { createGrpcTransport, Http2SessionManager } from "@connectrpc/connect-node";
-import { describe, expect, onTestFinished, test } from "vitest";
+import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { createTurnstore as overFetch } from "../../src/client/index.js";
-import { Code, ErrorReason, TurnstoreError, textOf, toolResult, userMessage } from "../../src/client/node.js";
+import {
+  Code,
+  ErrorReason,
+  KeyRole,
+  TurnstoreError,
+  textOf,
+  toolResult,
+  userMessage,
+} from "../../src/client/node.js";
 import { limits } from "../../src/common/limits.js";
 import { startTestServer } from "../../src/testing/index.js";
+import { startProxy } from "./proxy.js";
 import { collect, failure, freshId, until, useServer, ways } from "./support.js";
 
 const shared = useServer();
@@ -216,6 +225,66 @@ test("a token is sent on either port, and a function is asked for it each time",
     token = operatorToken;
     expect(await client.append(say(freshId(), "a"))).toMatchObject({ version: 1n });
   }
+});
+
+test.each(ways)("over %s, a token that has ended is replaced, once", async (_, create, port) => {
+  const guarded = await startTestServer({ operatorToken: "o".repeat(32) });
+  onTestFinished(() => guarded.close());
+  const { admin } = guarded.client;
+  const newKey = () => admin.createKey({ role: KeyRole.WRITE });
+  const [first, second, third] = [await newKey(), await newKey(), await newKey()];
+  let tokens = [first.token];
+  const token = () => (tokens.length > 1 ? tokens.shift() : tokens[0]);
+  const client = shared.connect({ url: guarded[port], token }, create);
+  const frames = collect(client.subscribe({ conversationId: "c", wait: true }));
+  const seen = (kind) => frames.items.filter(({ frame }) => frame.case === kind).length;
+  await until(() => seen("caughtUp") === 1);
+
+  for (const [count, [old, fresh]] of [
+    [first, second],
+    [second, third],
+  ].entries()) {
+    tokens = [fresh.token];
+    await admin.revokeKey({ keyId: old.key.id });
+    await Promise.race([frames.done, until(() => seen("caughtUp") === count + 2)]);
+  }
+  tokens = [first.token, third.token];
+  expect(await client.append(say("c", "a"))).toMatchObject({ version: 1n });
+  await until(() => seen("event") === 1);
+
+  await admin.revokeKey({ keyId: third.key.id });
+  expect((await failure(frames.done)).reason).toBe(ErrorReason.UNAUTHENTICATED);
+});
+
+test("a key is not made twice when the answer is lost", async () => {
+  const operatorToken = "o".repeat(32);
+  const guarded = await startTestServer({ operatorToken });
+  onTestFinished(() => guarded.close());
+  const proxy = await startProxy(guarded.url);
+  const client = shared.connect({ url: proxy.url, token: operatorToken });
+  onTestFinished(() => proxy.close());
+  const count = async () => (await guarded.client.admin.listKeys({})).keys.length;
+  await client.admin.listKeys({});
+  proxy.deafen();
+  const making = failure(client.admin.createKey({ role: KeyRole.READ }));
+  await until(count);
+  proxy.cut();
+  expect([(await making).code, await count()]).toEqual([Code.Unavailable, 1]);
+});
+
+test("over fetch, a call that gets no answer is given up and sent again", async () => {
+  const { proxy, client } = await shared.behindProxy(overFetch, "url");
+  const id = freshId();
+  proxy.deaf = true;
+  const timers = vi.spyOn(globalThis, "setTimeout");
+  onTestFinished(() => timers.mockRestore());
+  const writing = client.append(say(id, "once"));
+  await until(async () => (await shared.direct.getState({ conversationId: id })).version === 1n);
+  proxy.deaf = false;
+  const [giveUp] = timers.mock.calls.find(([, ms]) => ms === 30_000);
+  giveUp();
+  expect(await writing).toMatchObject({ version: 1n });
+  expect(await shared.texts(id)).toEqual(["once"]);
 });
 
 test("a transport of the caller's own carries the calls", async () => {

@@ -20,7 +20,7 @@ export async function startProxy(targetUrl) {
     const upstream = connect({ host: "127.0.0.1", port: Number(new URL(targetUrl).port), noDelay: true });
     const link = {
       budget: nextBudget(),
-      deaf: false,
+      deaf: proxy.deaf,
       cut() {
         links.delete(link);
         client.destroy();
@@ -53,6 +53,8 @@ export async function startProxy(targetUrl) {
     answerBytes: 0,
     /** Whether new connections are turned away. */
     refusing: false,
+    /** Whether new connections carry no answers. */
+    deaf: false,
     cut() {
       for (const link of links) link.cut();
     },

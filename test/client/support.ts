@@ -11,7 +11,7 @@ import { startProxy } from "./proxy.js";
 export const ways = [
   ["fetch", overFetch, "url"],
   ["HTTP/2, main port", overHttp2, "url"],
-  ["HTTP/2, fast port", overHttp2, "grpcUrl"],
+  ["HTTP/2, gRPC port", overHttp2, "grpcUrl"],
 ];
 
 /** A server for the whole file, with a client of its own that has no cache. */

@@ -37,8 +37,7 @@ export async function createKey(client: Turnstore, options: KeyOptions, io: Io):
     role: KeyRole[role.toUpperCase() as keyof typeof KeyRole],
     ttl: ttl === undefined ? undefined : durationFromMs(ttl),
   };
-  // A retry could make a second key, whose token nobody holds.
-  const made = await client.admin.createKey(request, { retryMs: 0 });
+  const made = await client.admin.createKey(request);
   if (options.json) return printJson(io.stdout, toJsonString(CreateKeyResponseSchema, made));
   await print(io.stdout, `${made.token}\n`);
   tell(
