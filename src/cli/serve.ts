@@ -47,9 +47,9 @@ function read(setting: Setting, flagValue: string | boolean | undefined, { env }
   const variable = variableOf(setting);
   const value = env[variable];
   // Kubernetes describes a Service named turnstore in TURNSTORE_PORT.
-  if (value === undefined || value.startsWith("tcp://")) return undefined;
-  // An empty secret is a slip, and to pass over it could leave auth off.
-  if (value === "" && !/TOKEN|SECRET/.test(variable)) return undefined;
+  if (value === undefined || (variable.endsWith("PORT") && value.startsWith("tcp://"))) return undefined;
+  // An empty one of these is a slip. To pass over it could leave auth off, or put the data in a stray folder.
+  if (value === "" && !/(TOKEN|SECRET|STORE)$/.test(variable)) return undefined;
   return parseAs(setting.kind, variable, value);
 }
 

@@ -88,6 +88,18 @@ describe("settings", () => {
     expect(stderr).not.toContain("short-secret");
   });
 
+  test.each(["", "tcp://db:5432"])("TURNSTORE_STORE=%s does not fall back to a folder", async (store) => {
+    const { code, stderr } = await turnstore(["serve"], {
+      TURNSTORE_STORE: store,
+      TURNSTORE_PORT: "0",
+      TURNSTORE_GRPC_PORT: "0",
+    });
+    expect([code, stderr]).toEqual([
+      1,
+      expect.stringMatching(/TURNSTORE_STORE must be|Unknown kind of store/),
+    ]);
+  });
+
   test("a misspelt option in code is refused", async () => {
     await expect(startServer({ operatorTokn: operatorToken } as never)).rejects.toThrow(
       "operatorTokn is not an option",
@@ -133,7 +145,7 @@ describe("serve", () => {
     expect(
       (await fetch(url, { method: "POST", headers: { "content-type": "application/json" }, body })).status,
     ).toBe(200);
-    const client = connectTo(server, "fast port");
+    const client = connectTo(server, "gRPC port");
     const { updateTime, expireTime } = (await client.getConversation({ conversationId: "hello" }))
       .conversation;
     expect(expireTime.seconds - updateTime.seconds).toBe(7200n);
@@ -180,7 +192,7 @@ test.each(bothPorts)("a shutdown answers the writes in hand on the %s, and ends 
 
 test("health follows the store down and up again", async () => {
   const server = await ownServer({ logLevel: "info" });
-  const health = createClient(Health, connectTo(server, "fast port").transport);
+  const health = createClient(Health, connectTo(server, "gRPC port").transport);
   const watch = health.watch({})[Symbol.asyncIterator]();
   expect((await watch.next()).value.status).toBe(Status.SERVING);
   const ping = vi
@@ -208,7 +220,7 @@ test("a fault is logged without what a parser quoted, and a flood of them is cut
 
   const server = await ownServer({ sweepIntervalMs: 0 });
   vi.spyOn(server.backend, "commit").mockRejectedValue(new Error("down"));
-  const client = connectTo(server, "fast port");
+  const client = connectTo(server, "gRPC port");
   const failures = await Promise.all(
     Array.from({ length: 100 }, (_, id) => failure(client.append(say(`${id}`)))),
   );
@@ -222,7 +234,7 @@ describe("metrics", () => {
   test("count calls on both ports, and the manual names each", async () => {
     const server = await ownServer();
     for (const port of bothPorts) await connectTo(server, port).append(say("c"));
-    await failure(connectTo(server, "fast port").append({}));
+    await failure(connectTo(server, "gRPC port").append({}));
     const append = 'service="turnstore.v1.ConversationService",method="Append"';
     expect(await metric(server, `rpcs_total{${append},code="ok"}`)).toBe(2);
     expect(await metric(server, `rpcs_total{${append},code="invalid_argument"}`)).toBe(1);
@@ -302,7 +314,7 @@ describe("commands", () => {
     onTestFinished(() => void vi.unstubAllEnvs());
     const server = await ownServer({ operatorToken, store });
     const { token } = await server.client.admin.createKey({ tenant: "acme", role: KeyRole.ADMIN });
-    const client = connectTo(server, "fast port", token);
+    const client = connectTo(server, "gRPC port", token);
     await client.append(say("c", randomBytes(2_000_000).toString("base64")));
     const backup = () => turnstore(["backup", copy, "--url", server.url, "--token", operatorToken]);
     let copying = true;
