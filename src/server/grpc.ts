@@ -102,6 +102,8 @@ class GrpcExchange implements Incoming {
     wire.stream.on("data", (chunk: Buffer) => {
       this.#unframedBytes += chunk.length;
       counted(() => call.receive(chunk.length));
+      // The limit that grpc-js keeps is one for all RPCs.
+      if (this.#unframedBytes > FRAME_HEADER_BYTES + endpoint.maxRequestBytes) call.stop(tooLarge(endpoint));
     });
     if (endpoint.streamsIn) wire.stream.once("aborted", () => call.abandon());
     wire.decompressMessage = (framed, encoding) => {

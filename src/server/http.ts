@@ -1,3 +1,4 @@
+import { once } from "node:events";
 import { createServer as createHttp1Server, type ServerResponse } from "node:http";
 import { createServer as createHttp2Server } from "node:http2";
 import type { Socket } from "node:net";
@@ -80,6 +81,8 @@ function requestHandler(core: Core, endpoints: readonly Endpoint[], guard: HostG
     }
     if (!("stream" in request)) {
       const { socket } = request;
+      // A pipelined response hears of no close until its turn comes, so its call must not begin before.
+      if (!response.socket) await once(response, "socket");
       response.once("finish", () => core.gateway.closing && socket.destroySoon());
     }
     if (path === "/healthz") return send(response, await healthPage(core));

@@ -52,12 +52,12 @@ export async function launch(options: ServerOptions): Promise<{ server: RunningS
     const grpc = onFirstConnection(core, async () =>
       (await import("./grpc.js")).grpcProtocol(core, endpoints, guard),
     );
-    const fast = await listen({ host, port: grpcPort, flag: "--grpc-port", tls }, grpc);
-    listeners.push(fast);
+    const second = await listen({ host, port: grpcPort, flag: "--grpc-port", tls }, grpc);
+    listeners.push(second);
     return {
       server: {
         url: main.url,
-        grpcUrl: fast.url,
+        grpcUrl: second.url,
         storeDescription: core.storeDescription,
         auth: settings.auth,
         close,

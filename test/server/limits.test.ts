@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { connect } from "node:net";
 import { brotliCompressSync, constants, gzipSync } from "node:zlib";
 import { compressionGzip } from "@connectrpc/connect-node";
 import { describe, expect, test, vi } from "vitest";
@@ -126,6 +128,13 @@ describe.each(bothPorts)("%s", (port) => {
     expect((await client.append(large)).version).toBe(1n);
   });
 
+  test("a call that needs no credential cannot fill the queue", async () => {
+    const server = await ownServer({ operatorToken });
+    const stream = rawGrpc(urlOf(server, port), "", { ":path": "/grpc.health.v1.Health/Check" });
+    stream.write(envelope(Buffer.alloc(MiB), 0, 2 * MiB));
+    expect(await rawStatus(stream)).toEqual({ ...overLimit, message: expect.stringContaining("16 KiB") });
+  });
+
   test("a request that never arrives is given up", async () => {
     const server = await ownServer();
     const stream = rawGrpc(urlOf(server, port), "Append");
@@ -233,6 +242,18 @@ describe.each(bothPorts)("%s", (port) => {
       clock.mockRestore();
     }
   });
+});
+
+test("subscriptions that were pipelined on HTTP/1.1 go with their connection", async () => {
+  const server = await ownServer();
+  const body = frame(SubscribeRequestSchema, { conversationId: "c", wait: true });
+  const headers = `host: localhost\r\ncontent-type: application/connect+proto\r\ncontent-length: ${body.length}`;
+  const request = [Buffer.from(`POST ${servicePath}/Subscribe HTTP/1.1\r\n${headers}\r\n\r\n`), body];
+  const socket = connect(Number(new URL(server.url).port), "127.0.0.1");
+  socket.write(Buffer.concat([...request, ...request, ...request]));
+  await once(socket, "data");
+  socket.destroy();
+  await until(async () => expect(await metric(server, 'open_calls{kind="subscription"}')).toBe(0));
 });
 
 test("a plain HTTP body is bounded, however it comes", async () => {

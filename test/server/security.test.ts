@@ -87,7 +87,7 @@ describe("API keys", () => {
   test("a key stops at the end of its ttl", async () => {
     const server = await ownServer({ operatorToken });
     const { token } = await server.client.admin.createKey({ ...write, ttl: durationFromMs(3_600_000) });
-    const client = connectTo(server, "fast port", token);
+    const client = connectTo(server, "gRPC port", token);
     const { rest } = await opened(client.watchConversations({}));
     skipAhead(3_600_000);
     expect((await failure(client.append(say("c")))).message).toContain("expired");
@@ -218,15 +218,15 @@ describe("JWTs", () => {
 
     for (const jwtJwks of [`${issuerUrl}/jwks`, join(await folder({ "jwks.json": jwks }), "jwks.json")]) {
       const server = await ownServer({ ...named, jwtJwks });
-      expect((await connectTo(server, "fast port", good).append(say("c"))).version).toBe(1n);
+      expect((await connectTo(server, "gRPC port", good).append(say("c"))).version).toBe(1n);
       for (const bad of [await sign({}, theirs.privateKey, "ES256"), await sign({}, Buffer.from(jwks))]) {
-        expect((await failure(connectTo(server, "fast port", bad).append(say("c")))).code).toBe(
+        expect((await failure(connectTo(server, "gRPC port", bad).append(say("c")))).code).toBe(
           "Unauthenticated",
         );
       }
     }
     const cutOff = await ownServer({ ...named, jwtJwks: `${issuerUrl}/down` });
-    expect((await failure(connectTo(cutOff, "fast port", good).append(say("c")))).code).toBe("Unavailable");
+    expect((await failure(connectTo(cutOff, "gRPC port", good).append(say("c")))).code).toBe("Unavailable");
   });
 });
 

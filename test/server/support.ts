@@ -41,13 +41,13 @@ export const routes = {
   "gRPC-Web": ({ url }: Urls, extra: Extra) =>
     createGrpcWebTransport({ ...extra, baseUrl: url, httpVersion: "1.1" } as never),
   "main port": ({ url }: Urls, extra: Extra) => createGrpcTransport({ ...extra, baseUrl: url }),
-  "fast port": ({ grpcUrl }: Urls, extra: Extra) => createGrpcTransport({ ...extra, baseUrl: grpcUrl }),
+  "gRPC port": ({ grpcUrl }: Urls, extra: Extra) => createGrpcTransport({ ...extra, baseUrl: grpcUrl }),
 };
 export type Route = keyof typeof routes;
 export const everyRoute = Object.keys(routes) as Route[];
-export const bothPorts = ["main port", "fast port"] as const;
+export const bothPorts = ["main port", "gRPC port"] as const;
 
-export const urlOf = (server: Urls, port: Route) => (port === "fast port" ? server.grpcUrl : server.url);
+export const urlOf = (server: Urls, port: Route) => (port === "gRPC port" ? server.grpcUrl : server.url);
 
 export function clientsOf(transport: Transport) {
   return {
