@@ -19,6 +19,10 @@ export type ResultPart = Part & { kind: { case: "toolResult"; value: ToolResult 
 export const isCall = (part: Part): part is CallPart => part.kind.case === "toolCall";
 export const isResult = (part: Part): part is ResultPart => part.kind.case === "toolResult";
 
+export function holdsCalls(message: Message): boolean {
+  return message.parts.some(isCall);
+}
+
 export function newMessage(role: Role, parts: Part[]): Message {
   return create(MessageSchema, { role, parts });
 }

@@ -15,8 +15,7 @@ import { dialectOf } from "./dialects/index.js";
 import { Input } from "./input.js";
 import { isObject, object, parseJson, stringifyJson } from "./json.js";
 import { note } from "./notes.js";
-import { newMessage, textPart } from "./parts.js";
-import { holdsCalls } from "./write.js";
+import { holdsCalls, newMessage, textPart } from "./parts.js";
 import { Mark } from "./writing.js";
 
 const FIELD = "provider.json";

@@ -3,7 +3,7 @@ import type { Dialect } from "./dialect.js";
 import { dialectOf } from "./dialects/index.js";
 import { type JsonObject, stringifyJson } from "./json.js";
 import { capNotes } from "./notes.js";
-import { isCall } from "./parts.js";
+import { holdsCalls } from "./parts.js";
 import { fieldsObject } from "./remainder.js";
 import { writable } from "./writable.js";
 import { Mark, Writing } from "./writing.js";
@@ -41,10 +41,6 @@ export function writeBody(
   const body = dialect.write(joined, new Writing(dialect, strict, joined, notes, fields));
   for (const [key, value] of fields) if (!body.has(key)) body.set(key, value);
   return body;
-}
-
-export function holdsCalls(message: Message): boolean {
-  return message.parts.some(isCall);
 }
 
 /** One format has a message for each call or result, where another needs a step's calls or results in one. */

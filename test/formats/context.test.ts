@@ -68,9 +68,23 @@ describe("cutting", () => {
     expect(contents(await contextOf(history, CHAT, { maxMessages: 4 }))).toEqual(["Task", "Done"]);
   });
 
-  test("cutting the newest step has a note of its own", async () => {
-    const context = await contextOf([U("Task"), A(call("c")), T(result("c", LONG))], CHAT, { maxTokens: 50 });
+  test("a last answer that is too long is cut, so that the next turn can begin", async () => {
+    const context = await contextOf([U("Task"), ...steps(1), A(LONG)], CHAT, { maxTokens: 50 });
     expect([contents(context), context.kinds]).toEqual([["Task"], ["NEWEST_STEP_CUT"]]);
+  });
+
+  test.each([
+    ["result", [A(call("c")), T(result("c", LONG))], "m2"],
+    ["open call", [A(call("c", LONG))], "m1"],
+    ["result before a system message", [A(call("c")), T(result("c", LONG)), S("Hurry")], "m2"],
+    ["text after a call", [A(call("c")), A(LONG)], "m2"],
+  ])("a tool loop never loses its newest step: a long %s is an error", async (_, step, id) => {
+    await expect(contextOf([U("Task"), ...step], CHAT, { maxTokens: 50 })).rejects.toMatchObject({
+      reason: ErrorReason.CONTEXT_DOES_NOT_FIT,
+      message: expect.stringContaining(`step that ends on "${id}"`),
+    });
+    const next = await contextOf([U("Task"), ...step, U("Less")], CHAT, { maxTokens: 50 });
+    expect(contents(next).at(-1)).toBe("Less");
   });
 
   test.each([

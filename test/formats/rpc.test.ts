@@ -85,8 +85,14 @@ test("a stored chain gives the context that the same messages give in memory", a
     if (messages.length === 0) continue;
     const conversationId = await conversationOf({ messages });
     const request = { format: formats[index % formats.length][1], maxMessages: 3 + (index % 5) };
-    const { json, cutId, notes } = await contextOf(messages, request.format, request);
-    expect(await client.getContext({ conversationId, ...request })).toMatchObject({ json, cutId, notes });
+    const outcome = (context) =>
+      context.then(
+        ({ json, cutId, notes }) => ({ json, cutId, notes }),
+        ({ reason }) => ({ reason }),
+      );
+    expect(await outcome(client.getContext({ conversationId, ...request }))).toEqual(
+      await outcome(contextOf(messages, request.format, request)),
+    );
   }
 });
 

@@ -81,9 +81,11 @@ test("a large result without a space is counted in pieces, and only once", async
 test("counting a 10 MB result stops once it is over the budget", async () => {
   const huge = "x".repeat(10_000_000);
   expect(await countText(huge, 1_000)).toBeLessThan(2_000);
-  expect((await contextFrom(withResult(huge), Format.OPENAI_CHAT, { maxTokens: 1_000 })).kinds).toEqual([
-    "NEWEST_STEP_CUT",
-  ]);
+  await expect(contextFrom(withResult(huge), Format.OPENAI_CHAT, { maxTokens: 1_000 })).rejects.toMatchObject(
+    {
+      reason: ErrorReason.CONTEXT_DOES_NOT_FIT,
+    },
+  );
 });
 
 test("a context that no provider would take is refused before it is written", async () => {

@@ -8,7 +8,7 @@ import { hasSharedData } from "../support/needs.js";
 import { bodies } from "./bodies.js";
 import { faultsOf } from "./checkers.js";
 import { histories } from "./histories.js";
-import { contextFrom, dataFiles, formats, linesOf, sourceOf, stored } from "./support.js";
+import { contextFrom, dataFiles, formats, linesOf, sourceOf, stored, U } from "./support.js";
 
 const entriesOf = (body) =>
   (body.messages ?? body.input ?? body.contents).filter(
@@ -63,7 +63,8 @@ describe.each(formats)("%s accepts", (_, format) => {
 
   test.each(bodies)("the rarer shapes of $name at every budget", async ({ format: from, json }) => {
     const [messages, conversation] = chainOf(from, json);
-    expect(await atEveryBudget(messages, format, conversation)).toBeGreaterThan(1);
+    expect(await atEveryBudget(messages, format, conversation)).toBeGreaterThan(0);
+    expect(await atEveryBudget(stored([...messages, U("More")]), format, conversation)).toBeGreaterThan(1);
   });
 
   test("random histories at every budget", async () => {

@@ -1,6 +1,6 @@
 import { type Message, MessageStatus, type Part, Role } from "../../common/api.js";
 import { holdsToolResults } from "../../common/turns.js";
-import { isCall, isResult, type ResultPart, Stacks } from "../parts.js";
+import { holdsCalls, isCall, isResult, type ResultPart, Stacks } from "../parts.js";
 import type { ChainSource } from "../source.js";
 import { breathe } from "./pace.js";
 
@@ -38,6 +38,9 @@ export class Walk {
   streaming: Message | undefined;
   /** Whether it gave up on a step of more than `maxStep` messages. */
   overlong = false;
+  /** The chain's last message, system messages aside, if that is part of a step with tool calls. */
+  inToolLoop: Placed | undefined;
+  private last: Placed | undefined;
   private position: number;
   private unread: Message[] = [];
   private readSize = FIRST_READ;
@@ -78,12 +81,14 @@ export class Walk {
         this.streaming = message;
         continue;
       }
+      if (lone !== "system") this.last ??= placed;
       if (lone) {
         systems.push(loneBlock(lone, placed));
         if (members.length === 0) break;
         continue;
       }
       this.overlong = members.push(placed) > this.maxStep;
+      if (members[0] === this.last && (!isReply || holdsCalls(message))) this.inToolLoop = this.last;
       if (this.overlong) return;
       inReplies = isReply;
       for (const result of message.parts.filter(isResult).reverse()) {

@@ -107,7 +107,7 @@ async function describeCut(
   }
   const cutsSteps = cut > (opener ? opener.position + 1 : uncovered);
   if (cutsSteps && !first) {
-    notes.push(note(NoteKind.NEWEST_STEP_CUT, "Not even the newest step fits the budget.", cutId));
+    notes.push(note(NoteKind.NEWEST_STEP_CUT, "The last answer does not fit the budget.", cutId));
   } else if (cutsSteps && opener) {
     notes.push(note(NoteKind.STEPS_CUT, "The oldest steps of a turn did not fit the budget.", cutId));
   }

@@ -77,23 +77,21 @@ export class WindowFinder {
   }
 
   async find(): Promise<Window> {
-    const { source, floor, maxTokens, maxMessages } = this.terms;
+    const { source, floor, maxTokens } = this.terms;
     await this.readPrompt();
     const walk = new Walk(source, Math.max(floor, this.prompt.length), maxTokens / MESSAGE_TOKENS);
     const starts = await this.readStarts(walk);
     if (starts[0]) await this.readBefore(starts[0]);
-    for (const attempt of this.attempts(starts)) {
+    // A model that is not shown its last tool call makes it again, and again.
+    const usable = starts.filter(({ cut }) => cut <= (walk.inToolLoop?.position ?? cut));
+    for (const attempt of this.attempts(usable)) {
       for (const start of attempt.starts) {
         const window = await this.tryStart(start, attempt);
         if (window) return { ...window, streaming: walk.streaming };
         await breathe();
       }
     }
-    const [field, budget] = Number.isFinite(maxTokens)
-      ? ["max_tokens", maxTokens]
-      : ["max_messages", maxMessages];
-    const problem = `${budget} is too few for the system prompt, tools, summary and newest user message; raise it`;
-    throw fieldError(ErrorReason.CONTEXT_DOES_NOT_FIT, field, problem);
+    throw doesNotFit(this.terms, walk.inToolLoop?.message);
   }
 
   /** The ways to cut, best first. Only the newest turn is cut inside, unless the caller asks otherwise. */
@@ -217,6 +215,16 @@ export class WindowFinder {
     const texts = latest.map(({ messages }) => readableText(messages.flatMap(({ parts }) => parts)));
     return latest.filter((_, index) => !texts[index] || texts.indexOf(texts[index]) === index);
   }
+}
+
+function doesNotFit({ maxTokens, maxMessages }: Terms, step: Message | undefined): Error {
+  const tokens = Number.isFinite(maxTokens);
+  const both = tokens && Number.isFinite(maxMessages) ? `, with max_messages ${maxMessages},` : "";
+  const needs = `${tokens ? maxTokens : maxMessages}${both} is too few for the system prompt, tools, summary and newest user message`;
+  const problem = step
+    ? `${needs}, with the tool step that ends on ${quote(step.id)}; raise it, or go on with a shorter result or a user message`
+    : `${needs}; raise it`;
+  return fieldError(ErrorReason.CONTEXT_DOES_NOT_FIT, tokens ? "max_tokens" : "max_messages", problem);
 }
 
 function refuseOpenCalls({ members, answers }: Block): void {
