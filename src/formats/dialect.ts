@@ -18,6 +18,14 @@ export interface Reply {
   usage: MessageInitShape<typeof UsageSchema>;
 }
 
+/** The call or the result of a provider's built-in tool. */
+export interface Half {
+  id: string;
+  answers: boolean;
+  /** The provider goes on with such a call for as long as its turn lasts. */
+  resumes: boolean;
+}
+
 /** What a context must obey, beyond every call having its result right after it. */
 export interface Rules {
   /** Default: any id. */
@@ -28,6 +36,12 @@ export interface Rules {
   idsMayRepeat?: boolean;
   /** The list must begin with a user message, and should end with one. */
   userFirstAndLast?: boolean;
+  /** Results stay in the order in which the model saw them. Default: they follow their calls' order. */
+  keepsResultOrder?: boolean;
+  /** A failed call's result may hold no media. */
+  textOnlyErrors?: boolean;
+  /** Undefined for an opaque block that needs no other. */
+  halfOf?(block: Input): Half | undefined;
   /** Whether this system message goes into the system prompt, wherever it stands. */
   liftsSystem?(message: Message): boolean;
   /** The request fields that define tools. */
@@ -49,6 +63,8 @@ export interface Dialect {
   readonly requiredKeys: readonly string[];
   /** Keys of a response or an SDK's own, which the API refuses in a request. */
   readonly unsendableKeys?: readonly string[];
+  /** A key that the API refuses as null, which is how SDKs dump it when unset. */
+  readonly notNull?: { key: string; inTypes: RegExp };
   /** Neighbours that other formats keep apart and this one needs in one message. */
   readonly joins: readonly ("calls" | "results" | "replies")[];
   readonly rules: Rules;

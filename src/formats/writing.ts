@@ -55,6 +55,7 @@ export class Writing {
     const { own, requiredKeys, unsendableKeys = [] } = this.dialect;
     const block = own.restore(owner, object(members), this.strict ? requiredKeys : []);
     if (!this.strict || !own.owns(owner)) return block;
+    this.dropNull(block);
     for (const key of unsendableKeys.filter((unsendable) => !(unsendable in members))) {
       const value = block.get(key);
       block.delete(key);
@@ -62,6 +63,19 @@ export class Writing {
       if (said) this.note(NoteKind.FIELD_LEFT_OUT, `A request may not hold the field ${key}.`);
     }
     return block;
+  }
+
+  opaque(part: Part): Json {
+    const block = jsonOf(part);
+    if (this.strict && isObject(block)) this.dropNull(block);
+    return block;
+  }
+
+  private dropNull(block: JsonObject): void {
+    const { notNull } = this.dialect;
+    if (notNull && block.get(notNull.key) === null && notNull.inTypes.test(String(block.get("type")))) {
+      block.delete(notNull.key);
+    }
   }
 
   /** A string where one will do, else a list of blocks. */

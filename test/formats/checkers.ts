@@ -53,10 +53,13 @@ function openAiResponses({ input }, must) {
       must(item.call_id.length > 0 && item.call_id.length <= 64, "a call id of 1 to 64 characters");
       must(TOOL_NAME.test(item.name), "a plain tool name");
       open.set(item.call_id, `${item.type}_output`);
-    } else if (item.type === "function_call_output" || item.type === "custom_tool_call_output") {
+    } else if (/^(function|custom_tool|computer|shell|apply_patch)_call_output$/.test(item.type)) {
       must(open.get(item.call_id) === item.type, "a call before each output");
       open.delete(item.call_id);
+    } else if (/^(computer|shell|apply_patch)_call$/.test(item.type)) {
+      open.set(item.call_id, `${item.type}_output`);
     } else if (item.type === "reasoning") {
+      must(item.status !== null, "no null status on reasoning");
       const next = input[index + 1];
       must(item.id && Array.isArray(item.summary), "an id and a summary on reasoning");
       must(
@@ -105,6 +108,20 @@ function anthropic({ system, messages, tools }, must) {
     "four cache marks at most",
   );
   must(!repeats(all.filter(({ type }) => type === "tool_use").map(({ id }) => id)), "unique call ids");
+  must(
+    all.every(({ caller }) => caller !== null),
+    "no null caller",
+  );
+  const hosted = new Set();
+  for (const { role, blocks } of turns) {
+    const answers = blocks.some(({ type }) => type === "tool_result");
+    must(role !== "user" || answers || hosted.size === 0, "a server tool's result within its turn");
+    for (const { type, id, tool_use_id } of blocks) {
+      if (type === "server_tool_use" || type === "mcp_tool_use") hosted.add(id);
+      else if (tool_use_id && type !== "tool_result")
+        must(hosted.delete(tool_use_id), "a server tool's call before its result");
+    }
+  }
   let open = [];
   for (const [index, { role, blocks }] of turns.entries()) {
     must(role !== "system" || turns[index - 1]?.role === "user", "inline system only after a user message");
@@ -124,6 +141,12 @@ function anthropic({ system, messages, tools }, must) {
     must(
       results.every((block) => !block.is_error || block.content?.length > 0),
       "content in an error result",
+    );
+    must(
+      results.every(
+        (block) => !block.is_error || blocksOf(block.content).every(({ type }) => type === "text"),
+      ),
+      "only text in an error result",
     );
     const calls = blocks.filter(({ type }) => type === "tool_use");
     must(

@@ -115,9 +115,25 @@ describe("cutting", () => {
     ]);
   });
 
-  test("a system prompt that came with every request is sent once", async () => {
-    const { body } = await contextOf([S("Rules"), ...turns(1), S("Rules"), U("Q")], ANTHROPIC);
-    expect(body.system).toBe("Rules");
+  test.each(formats)(
+    "a prompt that came with every request is sent and paid once in %s",
+    async (_, format) => {
+      const once = [S(LONG), ...turns(12), U("Q"), A(signed("a"), call("c")), T(result("c", "r"))];
+      const repeated = once.flatMap((message, at) => (at > 1 && at % 2 === 1 ? [S(LONG), message] : message));
+      const texts = ({ json }) => json.replace(/"id":"m\d+"/g, "");
+      const { tokenCount } = await contextOf(once, format);
+      for (const maxTokens of [tokenCount, tokenCount - 60]) {
+        const [expected, context] = await Promise.all(
+          [once, repeated].map((history) => contextOf(history, format, { maxTokens })),
+        );
+        expect([texts(context), context.tokenCount]).toEqual([texts(expected), expected.tokenCount]);
+      }
+    },
+  );
+
+  test("a reminder is sent each time, and so is a prompt that takes over again", async () => {
+    const history = [S("Rules"), U("1"), S("Brief"), U("2"), S("Brief"), U("3"), S("Rules"), U("4")];
+    expect((await contextOf(history, CHAT)).body.messages).toHaveLength(8);
   });
 
   test("an empty chain gives an empty list and says so", async () => {
@@ -365,6 +381,24 @@ describe("Anthropic", () => {
     ]);
     expect(signatures(await contextOf([...before, S("In French"), ...after], ANTHROPIC))).toEqual([
       "signed-c",
+    ]);
+  });
+
+  test("a system message after a reply joins the prompt, and so undoes the thinking before it", async () => {
+    const inline = read(ANTHROPIC, [{ role: "system", content: "In French" }]).messages;
+    const before = [U("Q"), A(signed("a"), "A")];
+    expect(signatures(await contextOf([...before, ...inline, U("Q")], ANTHROPIC))).toEqual([]);
+    expect(signatures(await contextOf([...before, U("Q"), ...inline], ANTHROPIC))).toEqual(["signed-a"]);
+  });
+
+  test("keep_thinking sends it behind a cut, and counts it", async () => {
+    const turn = [U("Q"), A(signed(LONG), call("c")), T(result("c", "r"))];
+    const request = { keepThinking: true, maxTokens: await sizeOf(turn, ANTHROPIC) };
+    const context = await contextOf([...turns(2), ...turn], ANTHROPIC, request);
+    expect([signatures(context), context.kinds, context.tokenCount]).toEqual([
+      ["signed-word"],
+      ["MESSAGES_CUT"],
+      request.maxTokens,
     ]);
   });
 

@@ -150,7 +150,7 @@ test("a sidechain has a context of its own", async () => {
 describe("the documented", () => {
   test("request merges a context", async () => {
     const conversationId = await conversationOf({ messages: [S("Rules"), ...turns(0, 5), U("Last")] });
-    const scope = { conversationId, maxTokens: 15, cutId: "", model: "m" };
+    const scope = { conversationId, maxTokens: 15, cutId: "", thinkingMark: "", model: "m" };
     expect(await runSnippet("context.md", 0, scope, "request")).toEqual({
       model: "m",
       max_tokens: 1024,

@@ -56,7 +56,7 @@ export function stored(messages) {
         if (at >= 0) kind.value.callId = open.splice(at, 1)[0].id;
       }
     }
-    return { ...message, id: `m${position}` };
+    return { ...message, id: `m${position}`, seq: BigInt(position + 1) };
   });
 }
 

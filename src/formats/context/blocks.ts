@@ -14,6 +14,8 @@ export interface Placed {
 
 export interface Answer extends Placed {
   result: ResultPart;
+  /** Rises along the chain, and within a message. */
+  order: number;
 }
 
 /** What stays or goes as one: a system message, a turn's user message, or a step. */
@@ -43,6 +45,7 @@ export class Walk {
   private last: Placed | undefined;
   private position: number;
   private unread: Message[] = [];
+  private order = 0;
   private readSize = FIRST_READ;
   private readonly results = new Stacks<Answer>();
   /** System messages that stood among a step's results, and so follow it. Newest last. */
@@ -92,7 +95,7 @@ export class Walk {
       if (this.overlong) return;
       inReplies = isReply;
       for (const result of message.parts.filter(isResult).reverse()) {
-        this.results.push(result.kind.value.callId, { ...placed, result });
+        this.results.push(result.kind.value.callId, { ...placed, result, order: --this.order });
       }
       for (const call of message.parts.filter(isCall)) {
         const answer = this.results.pop(call.kind.value.id);

@@ -9,18 +9,18 @@ import {
   type ProviderFields,
   Role,
 } from "../../common/api.js";
-import type { Dialect } from "../dialect.js";
 import { dialectOf } from "../dialects/index.js";
 import { stringifyJson } from "../json.js";
 import { capNotes, note } from "../notes.js";
-import { isResult, newMessage, readable, readableText, textPart } from "../parts.js";
+import { isResult, newMessage, textPart } from "../parts.js";
 import type { ChainSource } from "../source.js";
 import { fieldsIn, writeBody } from "../write.js";
-import { mendCalls, placeholder, withoutBoundThinking } from "./mend.js";
+import { assemble } from "./assemble.js";
+import { mendCalls } from "./mend.js";
 import { breathe } from "./pace.js";
-import type { Piece } from "./scales.js";
+import { Thinking } from "./thinking.js";
 import { countMessages, countOnce, REPLY_TOKENS } from "./tokens.js";
-import { type Window, WindowFinder } from "./window.js";
+import { type Terms, type Window, WindowFinder } from "./window.js";
 
 const SUMMARY_HEADING = "Summary of the conversation so far:\n\n";
 
@@ -46,29 +46,35 @@ export async function buildContext(
   const toolTokens =
     stored && tools.size > 0 ? await countOnce(stored, () => stringifyJson(tools), maxTokens) : 0;
   const { summary, floor } = await findSummary(source, conversation, notes);
+  const thinking = new Thinking(dialect, request, () =>
+    stringifyJson([tools, floor > 0 ? conversation.summary : ""]),
+  );
 
-  const window = await new WindowFinder({
+  const terms: Terms = {
     dialect,
     source,
+    thinking,
     maxTokens,
     maxMessages: request.maxMessages || Number.POSITIVE_INFINITY,
     fixedTokens: REPLY_TOKENS + toolTokens + (await countMessages(summary, maxTokens)),
     floor,
     wantedCut: request.cutId ? ((await source.positionOf(request.cutId)) ?? -1) : undefined,
     openCalls: request.openCalls,
-  }).find();
+  };
+  const window = await new WindowFinder(terms).find();
 
   const cut = await describeCut(source, window, floor, notes);
   if (request.cutId && request.cutId !== cut.cutId) {
     notes.push(note(NoteKind.CUT_MOVED, "The window no longer begins at the given cut_id.", cut.cutId));
   }
-  const messages = assemble(dialect, window, summary, notes);
+  const messages = assemble(terms, window, summary, notes);
   const tokenCount = REPLY_TOKENS + toolTokens + (await countMessages(messages));
   await breathe();
   const body = writeBody(dialect, mendCalls(dialect, messages, notes), tools, true, notes);
   await breathe();
   const json = stringifyJson(body);
-  return create(GetContextResponseSchema, { json, tokenCount, notes: capNotes(notes), ...cut });
+  const thinkingMark = thinking.markOf(window.opening, window.pieces);
+  return create(GetContextResponseSchema, { json, tokenCount, thinkingMark, notes: capNotes(notes), ...cut });
 }
 
 /** A summary is a user message: it retells what users and tools wrote, which must not gain a system prompt's authority. */
@@ -92,7 +98,7 @@ async function findSummary(
 
 async function describeCut(
   source: ChainSource,
-  { pieces, cut, promptEnd, opener, streaming }: Window,
+  { pieces, opening: { cut }, promptEnd, opener, streaming }: Window,
   floor: number,
   notes: Note[],
 ): Promise<Pick<GetContextResponse, "cutId" | "summarizeThroughId" | "unsummarizedMessages">> {
@@ -126,62 +132,4 @@ async function describeCut(
   const unsummarizedMessages = Math.max(0, cut - uncovered);
   const [lastCut] = unsummarizedMessages > 0 ? await source.read(cut - 1, cut) : [];
   return { cutId, summarizeThroughId: lastCut?.id ?? "", unsummarizedMessages };
-}
-
-function assemble(dialect: Dialect, window: Window, summary: Message[], notes: Note[]): Message[] {
-  const { rules } = dialect;
-  const isStale = staleTest(dialect, window, summary.length > 0);
-  const messages: Message[] = [];
-  let prompt: string | undefined;
-  for (const piece of window.pieces) {
-    for (const pieceNote of piece.notes) notes.push(pieceNote);
-    for (const message of isStale(piece) ? withoutBoundThinking(piece.messages, notes) : piece.messages) {
-      // A caller that appends whole request bodies stores its system prompt with every turn.
-      const lifted = message.role === Role.SYSTEM && rules.liftsSystem?.(message);
-      const text =
-        lifted && message.parts.every((part) => readable(part)) ? readableText(message.parts) : undefined;
-      if (text !== undefined && text === prompt) {
-        notes.push(note(NoteKind.EMPTY_LEFT_OUT, "A repeat of the system prompt was left out.", message.id));
-      } else messages.push(message);
-      if (lifted) prompt = text;
-    }
-  }
-  const found = messages.findIndex(({ role }) => role !== Role.SYSTEM);
-  const first = found < 0 ? messages.length : found;
-  messages.splice(first, 0, ...summary);
-  if (rules.userFirstAndLast && messages[first]?.role === Role.ASSISTANT) {
-    notes.push(
-      note(NoteKind.PLACEHOLDER_ADDED, "A placeholder user message comes first.", messages[first].id),
-    );
-    messages.splice(first, 0, placeholder(""));
-  }
-  const last = messages.findLast(({ role }) => role !== Role.SYSTEM);
-  if (!last || (rules.userFirstAndLast && last.role === Role.ASSISTANT)) {
-    notes.push(
-      note(NoteKind.NOTHING_TO_ANSWER, "The context does not end on a user message or a result.", last?.id),
-    );
-  }
-  return messages;
-}
-
-/**
- * Whether a piece now has another prefix than the model saw when it wrote it. The other repairs come out
- * the same in every context, so the model saw them too.
- */
-function staleTest(
-  { rules }: Dialect,
-  { pieces, cut, promptEnd }: Window,
-  summarized: boolean,
-): (piece: Piece) => boolean {
-  if (summarized || cut > promptEnd) return () => true;
-  const lifted = pieces.findLast(
-    ({ kind, messages }) => kind === "system" && messages.some((message) => rules.liftsSystem?.(message)),
-  );
-  let staleUntil = lifted?.position ?? 0;
-  const stale = new Set<Piece>();
-  for (const piece of pieces) {
-    if (piece.position < staleUntil) stale.add(piece);
-    for (const { position } of piece.answers.values()) staleUntil = Math.max(staleUntil, position);
-  }
-  return (piece) => stale.has(piece);
 }

@@ -1,5 +1,4 @@
 import {
-  Format,
   type Message,
   MessageStatus,
   type Note,
@@ -63,29 +62,33 @@ export function mendBlock(dialect: Dialect, block: Block, keepOpen: boolean): Me
     return { messages: [placeholder(id)], notes };
   }
   const replies = stored.filter(({ role }) => role === Role.ASSISTANT);
-  for (const { id, status } of replies) {
-    if (status !== MessageStatus.INTERRUPTED && status !== MessageStatus.CANCELLED) continue;
-    notes.push(note(NoteKind.UNFINISHED_REPLY, "A reply was stopped early. What had arrived is kept.", id));
-  }
+  const said = replies.flatMap((reply) => {
+    if (!wasStopped(reply)) return fit([reply]);
+    const text = "A reply was stopped early. What had arrived is kept.";
+    notes.push(note(NoteKind.UNFINISHED_REPLY, text, reply.id));
+    // Even if a second try follows it: that was made from a context without this reasoning.
+    return withoutTrailingReasoning(fit([reply]), notes);
+  });
+  const outcomes = outcomesOf(block, keepOpen, notes);
+  if (dialect.rules.keepsResultOrder) outcomes.sort((a, b) => a.order - b.order);
+  const results = outcomes.map(({ result }) => result);
   const messages = [
-    ...withoutTrailingReasoning(fit(replies), notes),
-    ...fit(resultsAndRest(block, keepOpen, notes)).map((message) => ({
-      ...message,
-      parts: message.parts.map((part) => (isResult(part) ? explained(dialect, part) : part)),
-    })),
+    ...withoutTrailingReasoning(said, notes),
+    ...fit(resultsAndRest(block, results)).map((message) => mendErrors(dialect, message, notes)),
   ];
-  const calls = replies
-    .flatMap(({ parts }) => parts.filter(isCall))
-    .filter((call) => !keepOpen || block.answers.has(call));
   for (const [index, result] of messages.flatMap(({ parts }) => parts.filter(isResult)).entries()) {
-    const call = calls[index];
-    if (call) answered.set(result.kind.value, call.kind.value);
+    const outcome = outcomes[index];
+    if (outcome) answered.set(result.kind.value, outcome.call);
   }
   return { messages, notes };
 }
 
+export function wasStopped({ status }: Message): boolean {
+  return status === MessageStatus.INTERRUPTED || status === MessageStatus.CANCELLED;
+}
+
 /** Providers refuse reasoning that led to nothing, and in a stopped reply its signature may be half written. */
-function withoutTrailingReasoning(replies: Message[], notes: Note[]): Message[] {
+export function withoutTrailingReasoning(replies: Message[], notes: Note[]): Message[] {
   for (let last = replies.at(-1); last?.parts.at(-1)?.kind.case === "reasoning"; last = replies.at(-1)) {
     notes.push(note(NoteKind.REASONING_LEFT_OUT, "Reasoning that nothing follows was left out.", last.id));
     last.parts.pop();
@@ -94,40 +97,43 @@ function withoutTrailingReasoning(replies: Message[], notes: Note[]): Message[] 
   return replies;
 }
 
-/** One message with a result for each call, in the calls' order; then whatever else stood among the results. */
-function resultsAndRest(block: Block, keepOpen: boolean, notes: Note[]): Message[] {
-  const results: Part[] = [];
-  for (const { message } of block.members) {
-    for (const call of message.parts.filter(isCall)) {
-      const { id } = call.kind.value;
-      const answer = block.answers.get(call);
-      if (answer) {
-        if (answer.position > block.end) {
-          notes.push(
-            note(
-              NoteKind.RESULT_MOVED,
-              `The result of ${quote(id)} was moved next to its call.`,
-              answer.message.id,
-              id,
-            ),
-          );
-        }
-        results.push(answering(call, answer.result));
-      } else if (keepOpen) {
-        notes.push(note(NoteKind.CALL_LEFT_OPEN, `The call ${quote(id)} has no result yet.`, message.id, id));
-      } else {
-        notes.push(
-          note(
-            NoteKind.RESULT_ADDED,
-            `The open call ${quote(id)} was given an error result.`,
-            message.id,
-            id,
-          ),
-        );
-        results.push(answering(call, resultPart({ isError: true, parts: [textPart(NO_RESULT)] })));
+interface Outcome {
+  call: ToolCall;
+  result: ResultPart;
+  /** As its answer's, which is below 0. */
+  order: number;
+}
+
+/** A result for each call that is not kept open, in the calls' order. */
+function outcomesOf(block: Block, keepOpen: boolean, notes: Note[]): Outcome[] {
+  return block.members.flatMap(({ message }) =>
+    message.parts.filter(isCall).flatMap((part) => {
+      const call = part.kind.value;
+      const { id, name, idGenerated } = call;
+      const answer = block.answers.get(part);
+      const tell = (kind: NoteKind, text: string, about = message) =>
+        notes.push(note(kind, text, about.id, id));
+      if (!answer && keepOpen) {
+        tell(NoteKind.CALL_LEFT_OPEN, `The call ${quote(id)} has no result yet.`);
+        return [];
       }
-    }
-  }
+      if (!answer) tell(NoteKind.RESULT_ADDED, `The open call ${quote(id)} was given an error result.`);
+      else if (answer.position > block.end) {
+        tell(NoteKind.RESULT_MOVED, `The result of ${quote(id)} was moved next to its call.`, answer.message);
+      }
+      const given = answer?.result ?? resultPart({ isError: true, parts: [textPart(NO_RESULT)] });
+      // The call has the last word on its id and name.
+      return {
+        call,
+        result: changeResult(given, { callId: id, name, idGenerated }),
+        order: answer?.order ?? 0,
+      };
+    }),
+  );
+}
+
+/** One message with the results; then whatever else stood among them. */
+function resultsAndRest(block: Block, results: Part[]): Message[] {
   const after = block.members.map(({ message }) => message).filter(({ role }) => role !== Role.ASSISTANT);
   const rest = after.map((message) => ({
     ...message,
@@ -141,16 +147,28 @@ function resultsAndRest(block: Block, keepOpen: boolean, notes: Note[]): Message
   return rest.filter(({ parts }) => parts.length > 0);
 }
 
-/** The call has the last word on its id and name. */
-function answering(call: CallPart, result: ResultPart): ResultPart {
-  const { id, name, idGenerated } = call.kind.value;
-  return changeResult(result, { callId: id, name, idGenerated });
+function mendErrors(dialect: Dialect, message: Message, notes: Note[]): Message {
+  const moved: Part[] = [];
+  const parts = message.parts.map((part) => {
+    if (!isResult(part) || !part.kind.value.isError) return part;
+    const kept = part.kind.value.parts.filter((inner) => {
+      const moves = dialect.rules.textOnlyErrors && inner.kind.case === "media";
+      if (moves) moved.push(inner);
+      return !moves;
+    });
+    return explained(dialect, changeResult(part, { parts: kept }));
+  });
+  if (moved.length > 0) {
+    notes.push(note(NoteKind.CONTENT_MOVED, "A failed tool's media follows the results.", message.id));
+  }
+  return { ...message, parts: [...parts, ...moved] };
 }
 
 /** An error must say something, unless its own format has a way to say that the call was denied. */
 function explained({ own }: Dialect, result: ResultPart): ResultPart {
-  const { isError, parts } = result.kind.value;
-  const silent = isError && parts.every(({ kind }) => kind.case === "text" && kind.value.trim() === "");
+  const silent = result.kind.value.parts.every(
+    ({ kind }) => kind.case === "text" && kind.value.trim() === "",
+  );
   return silent && !own.marks(result).some((mark) => mark.endsWith("denied"))
     ? changeResult(result, { parts: [textPart(NO_REASON)] })
     : result;
@@ -195,19 +213,4 @@ export function mendCalls({ rules }: Dialect, messages: readonly Message[], note
 
 function plain(text: string, length: number): string {
   return text.slice(0, length).replace(/[^\w-]/g, "_");
-}
-
-/** Anthropic's signature on thinking also covers everything before it. */
-export function isBoundToPrefix(part: Part): boolean {
-  return part.kind.case === "reasoning" && part.signatureFormat === Format.ANTHROPIC;
-}
-
-export function withoutBoundThinking(messages: readonly Message[], notes: Note[]): Message[] {
-  return messages.flatMap((message) => {
-    const parts = message.parts.filter((part) => !isBoundToPrefix(part));
-    if (parts.length === message.parts.length) return message;
-    const text = "Signed thinking was left out, because what came before it has been cut or changed.";
-    notes.push(note(NoteKind.REASONING_LEFT_OUT, text, message.id));
-    return parts.length > 0 ? { ...message, parts } : [];
-  });
 }

@@ -5,7 +5,8 @@ import type { Dialect } from "../dialect.js";
 import { objectsIn } from "../json.js";
 import { writeBody } from "../write.js";
 import type { Block } from "./blocks.js";
-import { isBoundToPrefix, type Mended, mendBlock } from "./mend.js";
+import { type Mended, mendBlock } from "./mend.js";
+import { isBoundToPrefix, type Thinking } from "./thinking.js";
 import { countMessages, countParts } from "./tokens.js";
 
 const MAX_CONTEXT_BYTES = 2 * limits.requestBytes;
@@ -14,7 +15,7 @@ const FRAMING_BYTES = 48;
 
 export interface Weight {
   tokens: number;
-  /** The share of `tokens` that goes if anything before it is cut. */
+  /** The share of `tokens` that goes if the window begins anew. */
   boundTokens: number;
   /** What counts towards `max_messages`. */
   entries: number;
@@ -28,6 +29,7 @@ export class Scales {
 
   constructor(
     private readonly dialect: Dialect,
+    private readonly thinking: Thinking,
     private readonly countsEntries: boolean,
   ) {}
 
@@ -35,6 +37,7 @@ export class Scales {
   async weigh(block: Block, limit: number, keepOpen = false): Promise<Piece> {
     const { dialect } = this;
     const mended = mendBlock(dialect, block, keepOpen);
+    mended.messages = this.thinking.sinceMark(mended.messages, mended.notes);
     const parts = mended.messages.flatMap((message) => message.parts);
     const boundTokens = await countParts(parts.filter(isBoundToPrefix));
     const tokens = await countMessages(mended.messages, limit + boundTokens);

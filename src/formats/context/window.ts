@@ -6,7 +6,9 @@ import type { ChainSource } from "../source.js";
 import { type Block, loneBlock, Walk } from "./blocks.js";
 import { placeholder } from "./mend.js";
 import { breathe } from "./pace.js";
+import { repeats, repeatsIn } from "./prompts.js";
 import { type Piece, Scales, type Weight } from "./scales.js";
+import type { Opening, Thinking } from "./thinking.js";
 import { countMessages, MESSAGE_TOKENS } from "./tokens.js";
 
 /** How many system messages from behind the cut are kept, beside those that open the chain. */
@@ -17,6 +19,7 @@ const REFILL = 0.75;
 export interface Terms {
   dialect: Dialect;
   source: ChainSource;
+  thinking: Thinking;
   maxTokens: number;
   maxMessages: number;
   /** What the tools, the summary and the reply's framing take. */
@@ -31,8 +34,10 @@ export interface Terms {
 export interface Window {
   /** In the order in which they are sent. */
   pieces: Piece[];
-  /** The position from which on nothing is cut. */
-  cut: number;
+  /** The system messages that are not sent, because they say the same again. */
+  repeated: Set<Piece>;
+  /** Its `cut` is the position from which on nothing is cut. */
+  opening: Opening;
   /** The position after the system messages that open the chain. */
   promptEnd: number;
   /** The user message of a turn whose oldest steps are cut. */
@@ -48,6 +53,8 @@ interface Start extends Weight {
   midTurn: boolean;
   /** What it would send first, system messages aside. */
   oldest?: Block["kind"] | undefined;
+  /** Its oldest system message. That may prove to be a repeat, so `tokens` does not count it. */
+  system?: Piece | undefined;
 }
 
 interface Attempt {
@@ -72,7 +79,7 @@ export class WindowFinder {
   private room: number;
 
   constructor(private readonly terms: Terms) {
-    this.scales = new Scales(terms.dialect, Number.isFinite(terms.maxMessages));
+    this.scales = new Scales(terms.dialect, terms.thinking, Number.isFinite(terms.maxMessages));
     this.room = terms.maxTokens - terms.fixedTokens;
   }
 
@@ -115,20 +122,20 @@ export class WindowFinder {
   }
 
   private async readPrompt(): Promise<void> {
-    const { source } = this.terms;
+    const { source, dialect, maxTokens } = this.terms;
     while (this.prompt.length < source.length && this.room >= 0) {
       const position = this.prompt.length;
       const [message] = await source.read(position, position + 1);
       if (message?.role !== Role.SYSTEM) return;
-      const piece = await this.scales.weigh(loneBlock("system", { position, message }), this.room);
+      const piece = await this.scales.weigh(loneBlock("system", { position, message }), maxTokens);
+      if (!repeats(dialect.rules, piece, this.prompt.at(-1), this.prompt[0])) this.room -= piece.tokens;
       this.prompt.push(piece);
-      this.room -= piece.tokens;
     }
   }
 
   /** Every place to begin that might fit, oldest first. The last one takes nothing. */
   private async readStarts(walk: Walk): Promise<Start[]> {
-    const { source, maxMessages, openCalls, wantedCut } = this.terms;
+    const { dialect, source, maxTokens, maxMessages, openCalls, wantedCut } = this.terms;
     let block = await walk.next();
     const end = source.length - (walk.streaming ? 1 : 0);
     let start: Start = { taken: 0, cut: end, tokens: 0, boundTokens: 0, entries: 0, midTurn: true };
@@ -136,20 +143,26 @@ export class WindowFinder {
     for (let atEnd = true; block; block = await walk.next()) {
       if (atEnd && openCalls === OpenCalls.REFUSE) refuseOpenCalls(block);
       const left = this.room - (start.tokens - start.boundTokens);
-      const piece = await this.scales.weigh(block, left, atEnd && openCalls === OpenCalls.KEEP);
-      if (piece.tokens - piece.boundTokens > left || start.entries + piece.entries > maxMessages) break;
-      atEnd &&= block.kind === "system";
+      const isSystem = block.kind === "system";
+      const keepOpen = atEnd && openCalls === OpenCalls.KEEP;
+      const piece = await this.scales.weigh(block, isSystem ? maxTokens : left, keepOpen);
+      const later = start.system;
+      const settled = later && isSystem && !repeats(dialect.rules, later, piece, this.prompt[0]);
+      const tokens = isSystem ? (settled ? later.tokens : 0) : piece.tokens;
+      if (tokens - piece.boundTokens > left || start.entries + piece.entries > maxMessages) break;
+      atEnd &&= isSystem;
       start = {
         taken: this.newest.push(piece),
         cut: Math.min(start.cut, block.position),
-        tokens: start.tokens + piece.tokens,
+        tokens: start.tokens + tokens,
         boundTokens: start.boundTokens + piece.boundTokens,
         entries: start.entries + piece.entries,
         midTurn: block.kind === "step",
-        oldest: block.kind !== "system" && piece.messages.length > 0 ? block.kind : start.oldest,
+        oldest: !isSystem && piece.messages.length > 0 ? block.kind : start.oldest,
+        system: isSystem ? piece : later,
       };
       // A system message may stand among a step's results, which is no place to begin.
-      if (block.kind === "system") continue;
+      if (isSystem) continue;
       starts.push(start);
       if (start.cut === wantedCut && start.oldest) break;
     }
@@ -183,29 +196,30 @@ export class WindowFinder {
     start: Start,
     { share = 1, carried = MAX_CARRIED }: Attempt,
   ): Promise<Omit<Window, "streaming"> | undefined> {
-    const { dialect, floor, maxMessages } = this.terms;
-    const { cut, taken, midTurn, oldest } = start;
+    const { dialect, thinking, floor, maxMessages } = this.terms;
+    const { cut, taken, midTurn, oldest, system } = start;
     const promptEnd = this.prompt.length;
     const opener = midTurn ? this.openers.find(({ position }) => position < cut) : undefined;
     // With no user message or summary to keep, cutting every step would leave nothing to send.
     if (midTurn && !opener && !oldest && floor === 0) return undefined;
 
     const earlier = [...this.carriedBefore(cut, carried), ...(opener ? [opener] : [])];
-    let tokens = start.tokens - (floor > 0 || cut > promptEnd ? start.boundTokens : 0);
+    earlier.sort((a, b) => a.position - b.position);
+    const kept = earlier.map(({ position }) => position);
+    const opening = { cut, kept, whole: floor === 0 && cut <= promptEnd };
+    let tokens = start.tokens - (thinking.holdsIn(opening) ? 0 : start.boundTokens);
     let entries = start.entries + (opener?.entries ?? 0);
-    for (const piece of earlier) tokens += piece.tokens;
+    const uncounted = system ? [...earlier, system] : earlier;
+    const free = repeatsIn(dialect.rules, [...this.prompt.slice(-1), ...uncounted], this.prompt[0]);
+    for (const piece of uncounted) if (!free.has(piece)) tokens += piece.tokens;
     if (dialect.rules.userFirstAndLast && floor === 0 && !opener && oldest === "step") {
       tokens += await countMessages([placeholder("")]);
       entries++;
     }
     if (this.room < 0 || tokens > this.room * share || entries > maxMessages * share) return undefined;
-    earlier.sort((a, b) => a.position - b.position);
-    return {
-      pieces: [...this.prompt, ...earlier, ...this.newest.slice(0, taken).reverse()],
-      cut,
-      promptEnd,
-      opener,
-    };
+    const pieces = [...this.prompt, ...earlier, ...this.newest.slice(0, taken).reverse()];
+    const repeated = repeatsIn(dialect.rules, pieces, this.prompt[0]);
+    return { pieces: pieces.filter((piece) => !repeated.has(piece)), repeated, opening, promptEnd, opener };
   }
 
   /** Instructions given along the way still hold after their turn is cut. Of equal ones, the latest stays. */

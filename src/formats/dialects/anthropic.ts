@@ -1,5 +1,5 @@
 import { Format, type Media, type Message, NoteKind, type Part, Role } from "../../common/api.js";
-import type { Dialect, Reply } from "../dialect.js";
+import type { Dialect, Half, Reply } from "../dialect.js";
 import type { Input } from "../input.js";
 import { type Json, type JsonObject, object, objectsIn, stringifyJson } from "../json.js";
 import {
@@ -29,7 +29,7 @@ import {
 } from "../parts.js";
 import { contentMessage, keepRest, listMark, readContent, settle } from "../reading.js";
 import { Remainders } from "../remainder.js";
-import { jsonOf, Mark, type Writing } from "../writing.js";
+import { Mark, type Writing } from "../writing.js";
 
 const own = new Remainders(Format.ANTHROPIC);
 
@@ -156,6 +156,13 @@ function liftsSystem(message: Message): boolean {
   return !own.has(message, Mark.inline);
 }
 
+function halfOf(block: Input): Half | undefined {
+  const type = block.get("type").text ?? "";
+  const answers = type.endsWith("_tool_result");
+  const id = block.get(answers ? "tool_use_id" : "id").text;
+  return id && (answers || type.endsWith("_tool_use")) ? { id, answers, resumes: true } : undefined;
+}
+
 function write(messages: readonly Message[], out: Writing): JsonObject {
   const prompts: Message[] = [];
   const entries: JsonObject[] = [];
@@ -241,7 +248,7 @@ function writeBlock(part: Part, out: Writing): Json {
       return out.block(part, { type: image ? "image" : "document", source: writeSource(part, kind.value) });
     }
     case "opaque":
-      return jsonOf(part);
+      return out.opaque(part);
     default:
       return out.block(part, { type: "text", text: readable(part) });
   }
@@ -263,12 +270,27 @@ export const anthropic: Dialect = {
   systemKeys: ["system"],
   signers: [Format.ANTHROPIC],
   requiredKeys: ["input", "content"],
-  unsendableKeys: ["id", "type", "model", "usage", "stop_reason", "stop_sequence", "parsed_output"],
+  unsendableKeys: [
+    "id",
+    "type",
+    "model",
+    "usage",
+    "stop_reason",
+    "stop_sequence",
+    "stop_details",
+    "container",
+    "context_management",
+    "parsed_output",
+  ],
+  notNull: { key: "caller", inTypes: /tool_(use|result)$/ },
   joins: ["calls", "results"],
   rules: {
     callId: /^[\w-]+$/,
     toolName: /^[\w-]{1,128}$/,
     userFirstAndLast: true,
+    keepsResultOrder: true,
+    textOnlyErrors: true,
+    halfOf,
     liftsSystem,
     toolFields: ["tools", "mcp_servers"],
   },

@@ -1,5 +1,5 @@
 import { Format, type Message, NoteKind, type Part, Role } from "../../common/api.js";
-import type { Dialect, Reply } from "../dialect.js";
+import type { Dialect, Half, Reply } from "../dialect.js";
 import type { Input } from "../input.js";
 import { isObject, type Json, type JsonObject, object, objectsIn } from "../json.js";
 import {
@@ -42,6 +42,8 @@ const own = new Remainders(Format.OPENAI_RESPONSES);
 const ROLES = { system: Role.SYSTEM, developer: Role.SYSTEM, user: Role.USER, assistant: Role.ASSISTANT };
 /** The items with which a caller answers a hosted tool. */
 const ANSWER = /_call_output$|_approval_response$/;
+const PAIRED =
+  /^((computer|local_shell|shell|apply_patch)_call(_output)?|program(_output)?|tool_search_(call|output)|mcp_approval_(request|response))$/;
 
 /** Marks an opaque block that stood in a message's content, and is not an item. */
 const CONTENT = "content";
@@ -167,6 +169,15 @@ function accepts(part: Part, place: Place, strict: boolean): boolean {
   const media = kind.value;
   if (isFileOf(part, OPENAI_FORMATS)) return true;
   return isPortable(media) && (isCommonImage(media) || typeOf(media) === PDF);
+}
+
+function halfOf(item: Input): Half | undefined {
+  const type = item.get("type").text ?? "";
+  if (!PAIRED.test(type) || item.get("execution").text === "server") return undefined;
+  const ownId = type === "mcp_approval_request" || type === "local_shell_call_output";
+  const id = item.get("call_id").text ?? item.get(ownId ? "id" : "approval_request_id").text;
+  const resumes = type === "program" || type === "mcp_approval_request";
+  return id ? { id, answers: /_(output|response)$/.test(type), resumes } : undefined;
 }
 
 interface Item {
@@ -352,8 +363,9 @@ export const openAiResponses: Dialect = {
   signers: [Format.OPENAI_RESPONSES],
   requiredKeys: ["output", "summary"],
   unsendableKeys: ["parsed", "parsed_arguments"],
+  notNull: { key: "status", inTypes: /^reasoning$/ },
   joins: [],
-  rules: { callId: /^.{1,64}$/s, toolName: OPENAI_TOOL_NAME, toolFields: ["tools"] },
+  rules: { callId: /^.{1,64}$/s, toolName: OPENAI_TOOL_NAME, halfOf, toolFields: ["tools"] },
   readReply,
   readSystem,
   readEntry,

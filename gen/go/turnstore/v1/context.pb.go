@@ -89,7 +89,8 @@ type GetContextRequest struct {
 	Format Format `protobuf:"varint,2,opt,name=format,proto3,enum=turnstore.v1.Format" json:"format,omitempty"`
 	// The most that token_count may be. Whole turns are cut, oldest first, and
 	// then the newest turn's oldest steps. If the system prompt, the tools, the
-	// summary and that turn's user message do not fit: CONTEXT_DOES_NOT_FIT.
+	// summary, that turn's user message and the tool step that the chain ends on
+	// do not fit: CONTEXT_DOES_NOT_FIT.
 	// Default: none, but a context over 64 MiB is LIMIT_EXCEEDED.
 	MaxTokens uint32 `protobuf:"varint,3,opt,name=max_tokens,json=maxTokens,proto3" json:"max_tokens,omitempty"`
 	// The most entries in the format's list of messages, system messages and the
@@ -106,7 +107,18 @@ type GetContextRequest struct {
 	// the provider's prompt cache keeps hitting. Once it does not, the new cut
 	// leaves a quarter of the budget free where it can, so that it lasts, and a
 	// note says so. Default: as much as fits.
-	CutId         string `protobuf:"bytes,8,opt,name=cut_id,json=cutId,proto3" json:"cut_id,omitempty"`
+	CutId string `protobuf:"bytes,8,opt,name=cut_id,json=cutId,proto3" json:"cut_id,omitempty"`
+	// The last response's thinking_mark, passed with its cut_id. It says that the
+	// replies stored since were made from these contexts. Their Anthropic
+	// thinking is then sent for as long as the cut, the summary and the stored
+	// tools stay the same, and left out when one changes. Anything else:
+	// INVALID_ARGUMENT. Default: none, so that a cut or a summary leaves out all
+	// such thinking, and a whole chain keeps it.
+	ThinkingMark string `protobuf:"bytes,9,opt,name=thinking_mark,json=thinkingMark,proto3" json:"thinking_mark,omitempty"`
+	// Send Anthropic's signed thinking whatever has changed before it: for models
+	// that do not check that, and for requests that ask the API to drop the
+	// blocks that fail. Default: false.
+	KeepThinking  bool `protobuf:"varint,10,opt,name=keep_thinking,json=keepThinking,proto3" json:"keep_thinking,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -197,6 +209,20 @@ func (x *GetContextRequest) GetCutId() string {
 	return ""
 }
 
+func (x *GetContextRequest) GetThinkingMark() string {
+	if x != nil {
+		return x.ThinkingMark
+	}
+	return ""
+}
+
+func (x *GetContextRequest) GetKeepThinking() bool {
+	if x != nil {
+		return x.KeepThinking
+	}
+	return false
+}
+
 // A history that the provider accepts.
 type GetContextResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -229,8 +255,11 @@ type GetContextResponse struct {
 	// How many stored messages lie between the summary, or else the system prompt,
 	// and the cut: a measure of whether summarizing is worth it yet.
 	UnsummarizedMessages uint32 `protobuf:"varint,9,opt,name=unsummarized_messages,json=unsummarizedMessages,proto3" json:"unsummarized_messages,omitempty"`
-	unknownFields        protoimpl.UnknownFields
-	sizeCache            protoimpl.SizeCache
+	// Pass it in the next request. Empty with keep_thinking, and in formats that
+	// hold no Anthropic thinking.
+	ThinkingMark  string `protobuf:"bytes,10,opt,name=thinking_mark,json=thinkingMark,proto3" json:"thinking_mark,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
 }
 
 func (x *GetContextResponse) Reset() {
@@ -326,11 +355,18 @@ func (x *GetContextResponse) GetUnsummarizedMessages() uint32 {
 	return 0
 }
 
+func (x *GetContextResponse) GetThinkingMark() string {
+	if x != nil {
+		return x.ThinkingMark
+	}
+	return ""
+}
+
 var File_turnstore_v1_context_proto protoreflect.FileDescriptor
 
 const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\n" +
-	"\x1aturnstore/v1/context.proto\x12\fturnstore.v1\x1a\x19turnstore/v1/format.proto\"\xaf\x02\n" +
+	"\x1aturnstore/v1/context.proto\x12\fturnstore.v1\x1a\x19turnstore/v1/format.proto\"\xf9\x02\n" +
 	"\x11GetContextRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12,\n" +
 	"\x06format\x18\x02 \x01(\x0e2\x14.turnstore.v1.FormatR\x06format\x12\x1d\n" +
@@ -341,7 +377,10 @@ const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\bagent_id\x18\x06 \x01(\tR\aagentId\x126\n" +
 	"\n" +
 	"open_calls\x18\a \x01(\x0e2\x17.turnstore.v1.OpenCallsR\topenCalls\x12\x15\n" +
-	"\x06cut_id\x18\b \x01(\tR\x05cutId\"\xb6\x02\n" +
+	"\x06cut_id\x18\b \x01(\tR\x05cutId\x12#\n" +
+	"\rthinking_mark\x18\t \x01(\tR\fthinkingMark\x12#\n" +
+	"\rkeep_thinking\x18\n" +
+	" \x01(\bR\fkeepThinking\"\xdb\x02\n" +
 	"\x12GetContextResponse\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\tR\x04json\x12\x1f\n" +
 	"\vtoken_count\x18\x02 \x01(\rR\n" +
@@ -352,7 +391,9 @@ const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\ahead_id\x18\x06 \x01(\tR\x06headId\x12\x10\n" +
 	"\x03uid\x18\a \x01(\tR\x03uid\x120\n" +
 	"\x14summarize_through_id\x18\b \x01(\tR\x12summarizeThroughId\x123\n" +
-	"\x15unsummarized_messages\x18\t \x01(\rR\x14unsummarizedMessages*j\n" +
+	"\x15unsummarized_messages\x18\t \x01(\rR\x14unsummarizedMessages\x12#\n" +
+	"\rthinking_mark\x18\n" +
+	" \x01(\tR\fthinkingMark*j\n" +
 	"\tOpenCalls\x12\x1a\n" +
 	"\x16OPEN_CALLS_UNSPECIFIED\x10\x00\x12\x15\n" +
 	"\x11OPEN_CALLS_ANSWER\x10\x01\x12\x13\n" +

@@ -109,9 +109,9 @@ const (
 	NoteKind_NOTE_KIND_MESSAGES_CUT NoteKind = 4
 	// The oldest steps of a turn did not fit. Its user message was kept.
 	NoteKind_NOTE_KIND_STEPS_CUT NoteKind = 5
-	// Not even the newest step fitted beside its turn's user message, so the
-	// model will not see what it has just done and may do it again. Raise the
-	// budget, or replace the large message.
+	// The chain ends on an answer that did not fit beside its turn's user
+	// message. A step with tool calls is never cut there: that is
+	// CONTEXT_DOES_NOT_FIT.
 	NoteKind_NOTE_KIND_NEWEST_STEP_CUT NoteKind = 6
 	// The request's cut_id no longer fits, or is not a place to begin on this
 	// chain. Use the response's from now on.
@@ -166,7 +166,8 @@ const (
 	// id without its reasoning item, or a fifth cache_control.
 	NoteKind_NOTE_KIND_FIELD_LEFT_OUT NoteKind = 25
 	// The context is empty, or ends on an assistant message where some of the
-	// provider's models refuse that. Add a user message before sending.
+	// provider's models refuse that. Add a user message before sending, unless
+	// the model is to go on with its own message.
 	NoteKind_NOTE_KIND_NOTHING_TO_ANSWER NoteKind = 26
 )
 

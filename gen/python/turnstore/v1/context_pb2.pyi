@@ -68,6 +68,8 @@ class GetContextRequest(google.protobuf.message.Message):
     AGENT_ID_FIELD_NUMBER: builtins.int
     OPEN_CALLS_FIELD_NUMBER: builtins.int
     CUT_ID_FIELD_NUMBER: builtins.int
+    THINKING_MARK_FIELD_NUMBER: builtins.int
+    KEEP_THINKING_FIELD_NUMBER: builtins.int
     conversation_id: builtins.str
     """Required."""
     format: turnstore.v1.format_pb2.Format.ValueType
@@ -75,7 +77,8 @@ class GetContextRequest(google.protobuf.message.Message):
     max_tokens: builtins.int
     """The most that token_count may be. Whole turns are cut, oldest first, and
     then the newest turn's oldest steps. If the system prompt, the tools, the
-    summary and that turn's user message do not fit: CONTEXT_DOES_NOT_FIT.
+    summary, that turn's user message and the tool step that the chain ends on
+    do not fit: CONTEXT_DOES_NOT_FIT.
     Default: none, but a context over 64 MiB is LIMIT_EXCEEDED.
     """
     max_messages: builtins.int
@@ -96,6 +99,19 @@ class GetContextRequest(google.protobuf.message.Message):
     leaves a quarter of the budget free where it can, so that it lasts, and a
     note says so. Default: as much as fits.
     """
+    thinking_mark: builtins.str
+    """The last response's thinking_mark, passed with its cut_id. It says that the
+    replies stored since were made from these contexts. Their Anthropic
+    thinking is then sent for as long as the cut, the summary and the stored
+    tools stay the same, and left out when one changes. Anything else:
+    INVALID_ARGUMENT. Default: none, so that a cut or a summary leaves out all
+    such thinking, and a whole chain keeps it.
+    """
+    keep_thinking: builtins.bool
+    """Send Anthropic's signed thinking whatever has changed before it: for models
+    that do not check that, and for requests that ask the API to drop the
+    blocks that fail. Default: false.
+    """
     def __init__(
         self,
         *,
@@ -107,8 +123,10 @@ class GetContextRequest(google.protobuf.message.Message):
         agent_id: builtins.str = ...,
         open_calls: global___OpenCalls.ValueType = ...,
         cut_id: builtins.str = ...,
+        thinking_mark: builtins.str = ...,
+        keep_thinking: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent_id", b"agent_id", "conversation_id", b"conversation_id", "cut_id", b"cut_id", "format", b"format", "leaf_id", b"leaf_id", "max_messages", b"max_messages", "max_tokens", b"max_tokens", "open_calls", b"open_calls"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent_id", b"agent_id", "conversation_id", b"conversation_id", "cut_id", b"cut_id", "format", b"format", "keep_thinking", b"keep_thinking", "leaf_id", b"leaf_id", "max_messages", b"max_messages", "max_tokens", b"max_tokens", "open_calls", b"open_calls", "thinking_mark", b"thinking_mark"]) -> None: ...
 
 global___GetContextRequest = GetContextRequest
 
@@ -127,6 +145,7 @@ class GetContextResponse(google.protobuf.message.Message):
     UID_FIELD_NUMBER: builtins.int
     SUMMARIZE_THROUGH_ID_FIELD_NUMBER: builtins.int
     UNSUMMARIZED_MESSAGES_FIELD_NUMBER: builtins.int
+    THINKING_MARK_FIELD_NUMBER: builtins.int
     json: builtins.str
     """The request-body fields of that API, as a JSON object ready to merge: the
     messages, the system prompt, and the tool definitions if some were stored
@@ -159,6 +178,10 @@ class GetContextResponse(google.protobuf.message.Message):
     """How many stored messages lie between the summary, or else the system prompt,
     and the cut: a measure of whether summarizing is worth it yet.
     """
+    thinking_mark: builtins.str
+    """Pass it in the next request. Empty with keep_thinking, and in formats that
+    hold no Anthropic thinking.
+    """
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.format_pb2.Note]:
         """Whatever was left out or changed."""
@@ -175,7 +198,8 @@ class GetContextResponse(google.protobuf.message.Message):
         uid: builtins.str = ...,
         summarize_through_id: builtins.str = ...,
         unsummarized_messages: builtins.int = ...,
+        thinking_mark: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cut_id", b"cut_id", "head_id", b"head_id", "json", b"json", "notes", b"notes", "summarize_through_id", b"summarize_through_id", "token_count", b"token_count", "uid", b"uid", "unsummarized_messages", b"unsummarized_messages", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["cut_id", b"cut_id", "head_id", b"head_id", "json", b"json", "notes", b"notes", "summarize_through_id", b"summarize_through_id", "thinking_mark", b"thinking_mark", "token_count", b"token_count", "uid", b"uid", "unsummarized_messages", b"unsummarized_messages", "version", b"version"]) -> None: ...
 
 global___GetContextResponse = GetContextResponse

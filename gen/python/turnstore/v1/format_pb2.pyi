@@ -80,9 +80,9 @@ class _NoteKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     NOTE_KIND_STEPS_CUT: _NoteKind.ValueType  # 5
     """The oldest steps of a turn did not fit. Its user message was kept."""
     NOTE_KIND_NEWEST_STEP_CUT: _NoteKind.ValueType  # 6
-    """Not even the newest step fitted beside its turn's user message, so the
-    model will not see what it has just done and may do it again. Raise the
-    budget, or replace the large message.
+    """The chain ends on an answer that did not fit beside its turn's user
+    message. A step with tool calls is never cut there: that is
+    CONTEXT_DOES_NOT_FIT.
     """
     NOTE_KIND_CUT_MOVED: _NoteKind.ValueType  # 7
     """The request's cut_id no longer fits, or is not a place to begin on this
@@ -150,7 +150,8 @@ class _NoteKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     """
     NOTE_KIND_NOTHING_TO_ANSWER: _NoteKind.ValueType  # 26
     """The context is empty, or ends on an assistant message where some of the
-    provider's models refuse that. Add a user message before sending.
+    provider's models refuse that. Add a user message before sending, unless
+    the model is to go on with its own message.
     """
 
 class NoteKind(_NoteKind, metaclass=_NoteKindEnumTypeWrapper):
@@ -175,9 +176,9 @@ see GetContextResponse.summarize_through_id.
 NOTE_KIND_STEPS_CUT: NoteKind.ValueType  # 5
 """The oldest steps of a turn did not fit. Its user message was kept."""
 NOTE_KIND_NEWEST_STEP_CUT: NoteKind.ValueType  # 6
-"""Not even the newest step fitted beside its turn's user message, so the
-model will not see what it has just done and may do it again. Raise the
-budget, or replace the large message.
+"""The chain ends on an answer that did not fit beside its turn's user
+message. A step with tool calls is never cut there: that is
+CONTEXT_DOES_NOT_FIT.
 """
 NOTE_KIND_CUT_MOVED: NoteKind.ValueType  # 7
 """The request's cut_id no longer fits, or is not a place to begin on this
@@ -245,7 +246,8 @@ id without its reasoning item, or a fifth cache_control.
 """
 NOTE_KIND_NOTHING_TO_ANSWER: NoteKind.ValueType  # 26
 """The context is empty, or ends on an assistant message where some of the
-provider's models refuse that. Add a user message before sending.
+provider's models refuse that. Add a user message before sending, unless
+the model is to go on with its own message.
 """
 global___NoteKind = NoteKind
 

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/context.proto.
  */
 export const file_turnstore_v1_context: GenFile = /*@__PURE__*/
-  fileDesc("Chp0dXJuc3RvcmUvdjEvY29udGV4dC5wcm90bxIMdHVybnN0b3JlLnYxItwBChFHZXRDb250ZXh0UmVxdWVzdBIXCg9jb252ZXJzYXRpb25faWQYASABKAkSJAoGZm9ybWF0GAIgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBISCgptYXhfdG9rZW5zGAMgASgNEhQKDG1heF9tZXNzYWdlcxgEIAEoDRIPCgdsZWFmX2lkGAUgASgJEhAKCGFnZW50X2lkGAYgASgJEisKCm9wZW5fY2FsbHMYByABKA4yFy50dXJuc3RvcmUudjEuT3BlbkNhbGxzEg4KBmN1dF9pZBgIIAEoCSLWAQoSR2V0Q29udGV4dFJlc3BvbnNlEgwKBGpzb24YASABKAkSEwoLdG9rZW5fY291bnQYAiABKA0SIQoFbm90ZXMYAyADKAsyEi50dXJuc3RvcmUudjEuTm90ZRIOCgZjdXRfaWQYBCABKAkSDwoHdmVyc2lvbhgFIAEoBBIPCgdoZWFkX2lkGAYgASgJEgsKA3VpZBgHIAEoCRIcChRzdW1tYXJpemVfdGhyb3VnaF9pZBgIIAEoCRIdChV1bnN1bW1hcml6ZWRfbWVzc2FnZXMYCSABKA0qagoJT3BlbkNhbGxzEhoKFk9QRU5fQ0FMTFNfVU5TUEVDSUZJRUQQABIVChFPUEVOX0NBTExTX0FOU1dFUhABEhMKD09QRU5fQ0FMTFNfS0VFUBACEhUKEU9QRU5fQ0FMTFNfUkVGVVNFEANiBnByb3RvMw", [file_turnstore_v1_format]);
+  fileDesc("Chp0dXJuc3RvcmUvdjEvY29udGV4dC5wcm90bxIMdHVybnN0b3JlLnYxIooCChFHZXRDb250ZXh0UmVxdWVzdBIXCg9jb252ZXJzYXRpb25faWQYASABKAkSJAoGZm9ybWF0GAIgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBISCgptYXhfdG9rZW5zGAMgASgNEhQKDG1heF9tZXNzYWdlcxgEIAEoDRIPCgdsZWFmX2lkGAUgASgJEhAKCGFnZW50X2lkGAYgASgJEisKCm9wZW5fY2FsbHMYByABKA4yFy50dXJuc3RvcmUudjEuT3BlbkNhbGxzEg4KBmN1dF9pZBgIIAEoCRIVCg10aGlua2luZ19tYXJrGAkgASgJEhUKDWtlZXBfdGhpbmtpbmcYCiABKAgi7QEKEkdldENvbnRleHRSZXNwb25zZRIMCgRqc29uGAEgASgJEhMKC3Rva2VuX2NvdW50GAIgASgNEiEKBW5vdGVzGAMgAygLMhIudHVybnN0b3JlLnYxLk5vdGUSDgoGY3V0X2lkGAQgASgJEg8KB3ZlcnNpb24YBSABKAQSDwoHaGVhZF9pZBgGIAEoCRILCgN1aWQYByABKAkSHAoUc3VtbWFyaXplX3Rocm91Z2hfaWQYCCABKAkSHQoVdW5zdW1tYXJpemVkX21lc3NhZ2VzGAkgASgNEhUKDXRoaW5raW5nX21hcmsYCiABKAkqagoJT3BlbkNhbGxzEhoKFk9QRU5fQ0FMTFNfVU5TUEVDSUZJRUQQABIVChFPUEVOX0NBTExTX0FOU1dFUhABEhMKD09QRU5fQ0FMTFNfS0VFUBACEhUKEU9QRU5fQ0FMTFNfUkVGVVNFEANiBnByb3RvMw", [file_turnstore_v1_format]);
 
 /**
  * Asks what to send to the model next. The same chain and request give the same
@@ -38,7 +38,8 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
   /**
    * The most that token_count may be. Whole turns are cut, oldest first, and
    * then the newest turn's oldest steps. If the system prompt, the tools, the
-   * summary and that turn's user message do not fit: CONTEXT_DOES_NOT_FIT.
+   * summary, that turn's user message and the tool step that the chain ends on
+   * do not fit: CONTEXT_DOES_NOT_FIT.
    * Default: none, but a context over 64 MiB is LIMIT_EXCEEDED.
    *
    * @generated from field: uint32 max_tokens = 3;
@@ -84,6 +85,27 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
    * @generated from field: string cut_id = 8;
    */
   cutId: string;
+
+  /**
+   * The last response's thinking_mark, passed with its cut_id. It says that the
+   * replies stored since were made from these contexts. Their Anthropic
+   * thinking is then sent for as long as the cut, the summary and the stored
+   * tools stay the same, and left out when one changes. Anything else:
+   * INVALID_ARGUMENT. Default: none, so that a cut or a summary leaves out all
+   * such thinking, and a whole chain keeps it.
+   *
+   * @generated from field: string thinking_mark = 9;
+   */
+  thinkingMark: string;
+
+  /**
+   * Send Anthropic's signed thinking whatever has changed before it: for models
+   * that do not check that, and for requests that ask the API to drop the
+   * blocks that fail. Default: false.
+   *
+   * @generated from field: bool keep_thinking = 10;
+   */
+  keepThinking: boolean;
 };
 
 /**
@@ -172,6 +194,14 @@ export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
    * @generated from field: uint32 unsummarized_messages = 9;
    */
   unsummarizedMessages: number;
+
+  /**
+   * Pass it in the next request. Empty with keep_thinking, and in formats that
+   * hold no Anthropic thinking.
+   *
+   * @generated from field: string thinking_mark = 10;
+   */
+  thinkingMark: string;
 };
 
 /**

@@ -262,9 +262,9 @@ export enum NoteKind {
   STEPS_CUT = 5,
 
   /**
-   * Not even the newest step fitted beside its turn's user message, so the
-   * model will not see what it has just done and may do it again. Raise the
-   * budget, or replace the large message.
+   * The chain ends on an answer that did not fit beside its turn's user
+   * message. A step with tool calls is never cut there: that is
+   * CONTEXT_DOES_NOT_FIT.
    *
    * @generated from enum value: NOTE_KIND_NEWEST_STEP_CUT = 6;
    */
@@ -419,7 +419,8 @@ export enum NoteKind {
 
   /**
    * The context is empty, or ends on an assistant message where some of the
-   * provider's models refuse that. Add a user message before sending.
+   * provider's models refuse that. Add a user message before sending, unless
+   * the model is to go on with its own message.
    *
    * @generated from enum value: NOTE_KIND_NOTHING_TO_ANSWER = 26;
    */

@@ -1,0 +1,42 @@
+import { type Message, type Note, NoteKind, OpenCalls, Role } from "../../common/api.js";
+import { note } from "../notes.js";
+import { loneHalves, withoutHalves } from "./hosted.js";
+import { placeholder } from "./mend.js";
+import { withoutBoundThinking } from "./thinking.js";
+import type { Terms, Window } from "./window.js";
+
+/** A window's messages, with the repairs that depend on more than one piece. */
+export function assemble(
+  { dialect: { rules }, thinking, openCalls }: Terms,
+  window: Window,
+  summary: Message[],
+  notes: Note[],
+): Message[] {
+  for (const { members } of window.repeated) {
+    const text = "A repeat of the system prompt was left out.";
+    notes.push(note(NoteKind.EMPTY_LEFT_OUT, text, members[0]?.message.id));
+  }
+  const stale = thinking.staleIn(rules, window.opening, window.pieces);
+  const lone = loneHalves(rules, window.pieces, openCalls === OpenCalls.KEEP);
+  const messages = window.pieces.flatMap((piece) => {
+    for (const pieceNote of piece.notes) notes.push(pieceNote);
+    const fresh = stale.has(piece) ? withoutBoundThinking(piece.messages, notes) : piece.messages;
+    return lone.size > 0 ? withoutHalves(fresh, lone, notes) : fresh;
+  });
+  const found = messages.findIndex(({ role }) => role !== Role.SYSTEM);
+  const first = found < 0 ? messages.length : found;
+  messages.splice(first, 0, ...summary);
+  if (rules.userFirstAndLast && messages[first]?.role === Role.ASSISTANT) {
+    notes.push(
+      note(NoteKind.PLACEHOLDER_ADDED, "A placeholder user message comes first.", messages[first].id),
+    );
+    messages.splice(first, 0, placeholder(""));
+  }
+  const last = messages.findLast(({ role }) => role !== Role.SYSTEM);
+  if (!last || (rules.userFirstAndLast && last.role === Role.ASSISTANT)) {
+    notes.push(
+      note(NoteKind.NOTHING_TO_ANSWER, "The context does not end on a user message or a result.", last?.id),
+    );
+  }
+  return messages;
+}
