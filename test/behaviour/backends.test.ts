@@ -1,0 +1,6 @@
+import { describe } from "vitest";
+import { storeKinds } from "../support/stores.js";
+import { describeContract } from "./suite.js";
+
+for (const kind of storeKinds)
+  describe.skipIf(!kind.available)(`${kind.name} store, fast port`, () => describeContract({ kind }));
