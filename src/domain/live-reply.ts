@@ -10,7 +10,7 @@ import {
   UsageSchema,
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
-import { checkCount, checkId } from "./checks.js";
+import { checkCount, checkId, checkOptionalId } from "./checks.js";
 import { invalid, overLimit } from "./errors.js";
 import { checkDescription, checkPart } from "./messages.js";
 import type { LiveReply } from "./records.js";
@@ -24,7 +24,8 @@ export const kindsOf = (parts: readonly Part[]): string => parts.map(kindOf).joi
 
 export function checkDeltaRequest(request: AppendDeltaRequest): void {
   checkId("message_id", request.messageId);
-  checkCount("deltas", request.deltas.length, limits.changesPerRequest);
+  checkOptionalId("run_id", request.runId);
+  checkCount("deltas", request.deltas.length, limits.deltasPerRequest);
   for (const [index, { change }] of request.deltas.entries()) {
     if (change.case === undefined) {
       throw invalid(

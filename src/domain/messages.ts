@@ -135,20 +135,36 @@ function withoutGeneratedId(part: Part): Part {
   return part;
 }
 
-/** Whether a message that a caller gives says what a stored one does. What it leaves out, it leaves as it is. */
+/**
+ * Whether a message that a caller gives says what a stored one does. What describes it and is left out stays
+ * as it is, unless the caller read the message here, and so has emptied that on purpose.
+ */
 export function sameContent(stored: Message, given: Message): boolean {
   if (stored.status === MessageStatus.STREAMING) return false;
-  const kept = { ...stored, parts: stored.parts.map(withoutGeneratedId) };
-  return equals(MessageSchema, kept, {
-    ...stored,
-    role: given.role,
-    parts: given.parts.map(withoutGeneratedId),
-    providerFields: given.providerFields,
-    status: given.status || stored.status,
-    agentId: given.agentId || stored.agentId,
-    groupId: given.groupId || stored.groupId,
-    model: given.model || stored.model,
-    finishReason: given.finishReason || stored.finishReason,
-    metadataJson: given.metadataJson || stored.metadataJson,
-  });
+  const described = given.seq === 0n ? stored : given;
+  const { usage } = given;
+  return equals(
+    MessageSchema,
+    { ...stored, parts: stored.parts.map(withoutGeneratedId) },
+    {
+      ...stored,
+      role: given.role,
+      parts: given.parts.map(withoutGeneratedId),
+      providerFields: given.providerFields,
+      status: given.status || stored.status,
+      agentId: given.agentId || described.agentId,
+      groupId: given.groupId || described.groupId,
+      model: given.model || described.model,
+      finishReason: given.finishReason || described.finishReason,
+      metadataJson: given.metadataJson || described.metadataJson,
+      // The server may have measured the times.
+      usage: usage
+        ? {
+            ...usage,
+            timeToFirstToken: usage.timeToFirstToken ?? stored.usage?.timeToFirstToken,
+            timeToLastToken: usage.timeToLastToken ?? stored.usage?.timeToLastToken,
+          }
+        : stored.usage,
+    },
+  );
 }

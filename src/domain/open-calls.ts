@@ -1,18 +1,36 @@
 import type { Message, ToolCall } from "../common/api.js";
 import type { Node } from "./records.js";
 
-export interface OpenCall {
+/** A message in the tool log. */
+interface Entry {
   readonly node: Node;
+  /** How many of its calls are unanswered. A live reply counts as one, for the calls that it may yet make. */
+  open: number;
+  /** The slot of the oldest call that it answers. */
+  readonly reach: number;
+}
+
+export interface OpenCall {
+  readonly entry: Entry;
   readonly part: number;
   readonly call: ToolCall;
 }
 
-const byAge = (a: OpenCall, b: OpenCall): number => a.node.slot - b.node.slot || a.part - b.part;
+const byAge = (a: OpenCall, b: OpenCall): number => a.entry.node.slot - b.entry.node.slot || a.part - b.part;
 
-function callsOf(node: Node, message: Message): OpenCall[] {
-  return message.parts.flatMap(({ kind }, part) =>
-    kind.case === "toolCall" ? [{ node, part, call: kind.value }] : [],
+function entryOf(node: Node, message: Message): { entry: Entry; calls: OpenCall[] } {
+  const reach = node.answers.reduce(
+    (oldest, value, at) => (at % 2 ? oldest : Math.min(oldest, value)),
+    node.slot,
   );
+  const entry = { node, reach, open: node.streaming ? 1 : 0 };
+  const parts = node.streaming ? [] : message.parts;
+  return {
+    entry,
+    calls: parts.flatMap(({ kind }, part) =>
+      kind.case === "toolCall" ? [{ entry, part, call: kind.value }] : [],
+    ),
+  };
 }
 
 /**
@@ -25,47 +43,53 @@ function callsOf(node: Node, message: Message): OpenCall[] {
 export class OpenCalls {
   /** The slot of the newest log entry that has not been read; 0 when all are. */
   unread: number;
+  /** The entries that have been read or added, oldest first. */
+  readonly #entries: Entry[] = [];
   /** By id, oldest first. */
   readonly #open = new Map<string, OpenCall[]>();
   /** Calls in unread entries that are answered, as `slot:part`. */
   readonly #answered = new Set<string>();
-  #count = 0;
+  count = 0;
 
-  constructor(leaf: Node | undefined) {
-    this.unread = leaf?.tools ?? 0;
+  constructor(top: number) {
+    this.unread = top;
   }
 
-  get count(): number {
-    return this.#count;
+  /** The slot of the log's newest entry. */
+  get top(): number {
+    return this.#entries.at(-1)?.node.slot ?? this.unread;
   }
 
   /** Takes in the entry at `unread`. */
   readOlder(node: Node, message: Message): void {
-    for (const open of callsOf(node, message).reverse()) {
-      if (!this.#answered.delete(`${node.slot}:${open.part}`)) this.#withId(open).unshift(open);
+    const { entry, calls } = entryOf(node, message);
+    for (const open of calls.reverse()) {
+      if (!this.#answered.delete(`${node.slot}:${open.part}`)) this.#opened(open).unshift(open);
     }
-    for (let at = 0; at < node.answers.length; at += 2) {
+    for (let at = 0; at < node.answers.length; at += 2)
       this.#answered.add(`${node.answers[at]}:${node.answers[at + 1]}`);
-    }
+    this.#entries.unshift(entry);
     this.unread = node.toolsBefore;
   }
 
-  /** Takes in the calls of a new message at the chain's end. */
-  addCalls(node: Node, message: Message): void {
-    for (const open of callsOf(node, message)) this.#withId(open).push(open);
+  /** Takes in a new message at the chain's end, whose results have been paired. */
+  add(node: Node, message: Message): void {
+    const { entry, calls } = entryOf(node, message);
+    for (const open of calls) this.#opened(open).push(open);
+    this.#entries.push(entry);
   }
 
   /** Calls of one message that share an id are answered in their order. */
   nearestWithId(id: string): OpenCall | undefined {
     const calls = this.#open.get(id) ?? [];
-    return calls[calls.findLastIndex(({ node }) => node !== calls.at(-1)?.node) + 1];
+    return calls[calls.findLastIndex(({ entry }) => entry !== calls.at(-1)?.entry) + 1];
   }
 
   /** Among the calls deeper than `above`. */
   oldestWithName(name: string, above: number): OpenCall | undefined {
     let oldest: OpenCall | undefined;
     for (const calls of this.#open.values()) {
-      const open = calls.find(({ call, node }) => call.name === name && node.depth > above);
+      const open = calls.find(({ call, entry }) => call.name === name && entry.node.depth > above);
       if (open && (!oldest || byAge(open, oldest) < 0)) oldest = open;
     }
     return oldest;
@@ -80,18 +104,28 @@ export class OpenCalls {
     const calls = this.#open.get(open.call.id) ?? [];
     calls.splice(calls.lastIndexOf(open), 1);
     if (calls.length === 0) this.#open.delete(open.call.id);
-    this.#count--;
+    open.entry.open--;
+    this.count--;
   }
 
-  /** Whether reading on might show that all that has been read pairs up. */
-  get undecided(): boolean {
-    return this.#count === 0 && this.#answered.size > 0;
+  /** Drops the stretch at the top that pairs up. False if an older entry must be read to tell. */
+  settle(): boolean {
+    const entries = this.#entries;
+    let reach = Number.POSITIVE_INFINITY;
+    for (let at = entries.length - 1; at >= 0; at--) {
+      const entry = entries[at] as Entry;
+      if (entry.open > 0) return true;
+      reach = Math.min(reach, entry.reach);
+      if (reach === entry.node.slot) entries.length = at;
+    }
+    return entries.length === 0;
   }
 
-  #withId({ call }: OpenCall): OpenCall[] {
+  #opened({ call, entry }: OpenCall): OpenCall[] {
     const calls = this.#open.get(call.id) ?? [];
     this.#open.set(call.id, calls);
-    this.#count++;
+    entry.open++;
+    this.count++;
     return calls;
   }
 }

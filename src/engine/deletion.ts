@@ -9,10 +9,10 @@ import { Changes } from "./changes.js";
 import type { Core } from "./core.js";
 import { endLife } from "./ending.js";
 import { randomText } from "./ids.js";
+import { loadOrMendTree } from "./mend-tree.js";
 import { mayReach } from "./reading.js";
 import { findEntries, ignoringDamage } from "./salvage.js";
 import { decodeGuard } from "./store.js";
-import { loadTreeRecord } from "./tree-records.js";
 import type { Caller } from "./types.js";
 import { backOff } from "./writer.js";
 
@@ -21,10 +21,17 @@ interface Conditions {
   readonly requestId?: string;
   /** Another life of the id counts as missing. */
   readonly uid?: string;
+  /** So does a conversation that names a user other than this one. */
+  readonly spareOthersThan?: string | undefined;
 }
 
-function mayDelete(caller: Caller, head: Head | undefined, { expected = {}, uid }: Conditions): head is Head {
+function mayDelete(
+  caller: Caller,
+  head: Head | undefined,
+  { expected = {}, uid, spareOthersThan }: Conditions,
+): head is Head {
   if (!head || !mayReach(caller, head) || (uid && uid !== head.uid)) return false;
+  if (spareOthersThan && head.userId && head.userId !== spareOthersThan) return false;
   checkPreconditions(head, expected);
   return true;
 }
@@ -40,7 +47,7 @@ async function salvageHead(core: Core, address: Address, entries: readonly strin
     uid: uidOfTree(tree),
     userId: parsed.find(({ userId }) => userId)?.userId,
     version: Number(parsed.find(({ index }) => index === Index.changes)?.tail[1] ?? 0),
-    base: (await ignoringDamage(() => loadTreeRecord(core.store, tree)))?.value.base,
+    base: (await ignoringDamage(() => loadOrMendTree(core.store, address.tenant, tree)))?.value.base,
   });
 }
 

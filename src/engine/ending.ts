@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { EventKind, EventSchema, RunState } from "../common/api.js";
+import { type Event, EventKind, EventSchema, RunState } from "../common/api.js";
 import { expiresAt, nextDeadline } from "../domain/expiry.js";
 import { type Head, TombstoneSchema } from "../domain/records.js";
 import { timestampOfMs } from "../domain/time.js";
@@ -16,20 +16,26 @@ export const WATCH_CURSOR_MS = 24 * 3_600_000;
 /** Covers replicas whose clocks differ. */
 const TOMBSTONE_MS = WATCH_CURSOR_MS + 10 * 60_000;
 
-/** Tells the watchers of some scopes that a conversation left them, for as long as their cursors last. */
+/** Keeps word that a conversation left some scopes, for as long as their watchers' cursors last. */
 export function leaveTombstone(
   attempt: Attempt,
   changes: Changes,
-  uid: string,
-  version: number,
+  head: Head,
   scopes: Scope[],
+  lastEvent?: Event,
 ): void {
   const { address, changedMs, now } = attempt;
-  const name = `${uid}.${version}`;
+  const { uid, tree } = head;
+  const version = lastEvent?.version ?? head.version;
+  const name = lastEvent ? uid : `${uid}.${version}`;
   const entries = scopes.map((scope) =>
     indexEntry(Index.changes, address, scope, changedMs, `/${uid}/${version}/gone`),
   );
-  changes.put(tombstoneKey(name), encode(TombstoneSchema, create(TombstoneSchema, { entries })), true);
+  changes.put(
+    tombstoneKey(name),
+    encode(TombstoneSchema, create(TombstoneSchema, { entries, lastEvent, tree })),
+    true,
+  );
   changes.moveEntries([], [...entries, dueEntry(now + TOMBSTONE_MS, address.tenant, "tombstone", name)]);
 }
 
@@ -41,19 +47,16 @@ export function endLife(
   kind: EventKind,
   requestId = "",
 ): void {
-  const { address, now } = attempt;
-  const { uid, userId } = head;
-  const version = head.version + 1;
+  const version = BigInt(head.version + 1);
   const lastEvent = create(EventSchema, {
     kind,
-    uid,
+    uid: head.uid,
     requestId,
-    version: BigInt(version),
-    time: timestampOfMs(now),
+    version,
+    time: timestampOfMs(attempt.now),
   });
-  const fields = { endsLife: true, lastEvent, conversationId: address.id, userId };
-  putTreeRecord(changes, head.tree, deadTree(address.tenant, head, fields));
-  leaveTombstone(attempt, changes, uid, version, watchScopes(userId));
+  putTreeRecord(changes, head.tree, deadTree(attempt.address.tenant, head, true));
+  leaveTombstone(attempt, changes, head, watchScopes(head.userId), lastEvent);
 }
 
 /** The head after what time alone has done to it: none if it expired, a new version if runs lapsed. */

@@ -2,11 +2,12 @@ import { ErrorReason } from "../common/api.js";
 import { hasReason } from "../domain/errors.js";
 import { nextDeadline } from "../domain/expiry.js";
 import { type Head, HeadSchema } from "../domain/records.js";
+import { sameRevision } from "../storage/envelope.js";
 import type { Address } from "../storage/layout.js";
 import type { Core } from "./core.js";
 import { Listener } from "./listener.js";
 import { settled } from "./reading.js";
-import { type Loaded, sameRevision } from "./store.js";
+import type { Loaded } from "./store.js";
 import { chunked } from "./tree.js";
 
 type FeedParts = Pick<Core, "store" | "clock" | "writer" | "heartbeatMs">;
@@ -120,7 +121,7 @@ export class Feeds {
       const now = clock.now();
       for (const [index, feed] of feeds.entries()) {
         const { loaded } = feed;
-        if (!sameRevision(sealed[index], loaded) || (loaded && nextDeadline(loaded.value) <= now))
+        if (!sameRevision(sealed[index], loaded?.revision) || (loaded && nextDeadline(loaded.value) <= now))
           feed.refreshSoon();
       }
     }

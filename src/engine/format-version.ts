@@ -6,11 +6,9 @@ const MARK = /^turnstore format (\d+)$/;
 
 /** Marks an empty store, and refuses one that a newer release wrote. The mark is plain text, for any release to read. */
 export async function claimStore(store: Store): Promise<void> {
-  const puts = new Map([[FORMAT_KEY, Buffer.from(`turnstore format ${FORMAT_VERSION}`)]]);
   let mark = await store.sealed(FORMAT_KEY);
   if (!mark) {
-    const guards = [{ key: FORMAT_KEY, revision: undefined }] as const;
-    await store.backend.commit({ guards, puts, absent: [], deletes: [], addEntries: [], removeEntries: [] });
+    await store.createRaw(FORMAT_KEY, Buffer.from(`turnstore format ${FORMAT_VERSION}`));
     mark = await store.sealed(FORMAT_KEY);
   }
   const version = Number(MARK.exec(Buffer.from(mark ?? []).toString())?.[1]);

@@ -111,7 +111,11 @@ export class Frames {
   readonly #building = new Map<string, Promise<Frame>>();
 
   event(view: View, version: number, skipped: number): Frame | Promise<Frame> {
-    return this.#shared(`${view.head.tree}/e${version}/${skipped}`, () => eventFrame(view, version, skipped));
+    // A frame that holds a live reply is another frame once that has ended.
+    const live = view.head.replies.map(({ slot }) => slot);
+    return this.#shared(`${view.head.tree}/e${version}/${skipped}/${live}`, () =>
+      eventFrame(view, version, skipped),
+    );
   }
 
   reply(view: View, reply: LiveReply): Frame | Promise<Frame> {

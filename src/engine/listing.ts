@@ -53,7 +53,8 @@ export async function listPage<Item extends DescMessage>(
           return page;
         if (item) page.items.push(item);
         else if (!loaded[index]) page.damagedIds.push(parseEntry(entry).id);
-        page.nextPageToken = kind + entry.slice(prefix.length);
+        // Past whatever follows the id, which an erase changes.
+        page.nextPageToken = kind + entry.slice(prefix.length).replace(/^([^/]+\/[^/]+\/).+/, "$1~");
       }
     }
   }

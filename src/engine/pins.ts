@@ -1,8 +1,9 @@
 import { type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.js";
 import { numberOf, ordinal, treeKeys, under } from "../storage/layout.js";
+import { loadOrMendTree } from "./mend-tree.js";
 import { ignoringDamage } from "./salvage.js";
 import { decodeGuard, type Store } from "./store.js";
-import { AT_ONCE, loadTreeRecord, swapTreeRecord } from "./tree-records.js";
+import { AT_ONCE, swapTreeRecord } from "./tree-records.js";
 
 /** A branch's hold on the path to one slot of its source's tree. */
 export interface Pin {
@@ -41,8 +42,12 @@ async function isPinnedByOthers(store: Store, tree: string, slot: number, own: s
 }
 
 /** Moves or releases a dead branch's pin, and has a dead source swept again. False if it must be tried again. */
-export async function movePin(store: Store, branch: string, { base, repin }: TreeRecord): Promise<boolean> {
-  const source = base && (await loadTreeRecord(store, base.tree));
+export async function movePin(
+  store: Store,
+  branch: string,
+  { base, repin, tenant }: TreeRecord,
+): Promise<boolean> {
+  const source = base && (await loadOrMendTree(store, tenant, base.tree));
   if (!source) return true;
   const key = treeKeys.pin(base.tree, base.slot, branch);
   const frees =

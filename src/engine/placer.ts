@@ -8,7 +8,8 @@ import { nodeUnder } from "../domain/nodes.js";
 import { type Node, SlotSchema } from "../domain/records.js";
 import { timestampOfMs } from "../domain/time.js";
 import { addUsage } from "../domain/usage.js";
-import { ordinal, treeKeys } from "../storage/layout.js";
+import { treeKeys } from "../storage/layout.js";
+import { placeKey } from "./children.js";
 import type { Draft } from "./draft.js";
 import { encode } from "./encode.js";
 import { randomText } from "./ids.js";
@@ -115,7 +116,7 @@ export class Placer {
     message.newRoot = false;
     message.nextDeltaIndex = 0;
     const node = nodeUnder(parent, slot, message.id, message);
-    const log = this.#logs.get(node.parent) ?? new ToolLog(draft.tree, parent);
+    const log = this.#logs.get(node.parent) ?? new ToolLog(draft.tree, node.toolsBefore);
     this.#logs.delete(node.parent);
     this.#logs.set(slot, log);
     message.parts = await log.enter(
@@ -136,11 +137,11 @@ export class Placer {
   #write({ node, message, payload }: MessageRecord): void {
     const draft = this.#draft;
     const { head } = draft;
-    const { id, slot, parent } = node;
+    const { id, slot } = node;
     draft.put(treeKeys.message(head.tree, slot), payload);
     if (slotNamedBy(id) !== slot) draft.put(treeKeys.messageId(head.tree, id), pointerTo(slot));
-    if (slot !== parent + 1)
-      draft.put(treeKeys.children(head.tree, parent, message.sidechain) + ordinal(slot), NOTHING);
+    const place = placeKey(head.tree, node);
+    if (place) draft.put(place, NOTHING);
     this.#placed.set(id, node);
     head.messageUs = draft.attempt.stamp;
     if (!message.sidechain) head.leaf = node;

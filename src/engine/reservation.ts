@@ -1,13 +1,13 @@
 import { create } from "@bufbuild/protobuf";
 import { ErrorReason } from "../common/api.js";
-import { TurnstoreError } from "../domain/errors.js";
+import { hasReason, TurnstoreError } from "../domain/errors.js";
 import { type Head, type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.js";
-import { revisionOf } from "../storage/envelope.js";
+import { revisionOf, sameRevision } from "../storage/envelope.js";
 import { treeKeys } from "../storage/layout.js";
 import type { Changes } from "./changes.js";
 import type { Draft } from "./draft.js";
 import { readSize } from "./read-size.js";
-import { type Loaded, type Store, sameRevision } from "./store.js";
+import type { Loaded, Store } from "./store.js";
 import { AT_ONCE, liveTree, loadTreeRecord, swapTreeRecord } from "./tree-records.js";
 
 /** How long a reserved tree may go without a write before the sweeper takes it. */
@@ -53,7 +53,7 @@ export class Reservation {
 
   /** Fails if the reservation was taken and has been given up since. */
   async verify(tree: string): Promise<void> {
-    if (this.#held && !sameRevision(await this.#store.sealed(treeKeys.record(tree)), this.#held))
+    if (this.#held && !sameRevision(await this.#store.sealed(treeKeys.record(tree)), this.#held.revision))
       throw reservationLost();
   }
 
@@ -82,6 +82,10 @@ export async function reserving<Result>(
 ): Promise<Result> {
   try {
     return await work();
+  } catch (error) {
+    // Records that the sweeper has taken look like the request's fault. Only a failed commit leaves doubt.
+    if (!hasReason(error, ErrorReason.STORAGE_UNAVAILABLE)) await reservation.verify(tree);
+    throw error;
   } finally {
     // If this fails too, the sweeper finds the reservation when it has run out.
     if (reservation.held) await abandon(store, tree).catch(() => {});

@@ -81,14 +81,17 @@ export function startRun(
   return run;
 }
 
+/** Undefined unless the run was cancelled or has lapsed. */
+export async function howLost(draft: Draft, runId: string): Promise<RunState | undefined> {
+  const payload = await draft.payload(lifeKeys.lostRun(draft.head.uid, runId));
+  return payload && fromBinary(LostRunSchema, payload).state;
+}
+
 /** Renews a run that its holder names, or says how it was lost. */
 export async function renewRun(draft: Draft, runId: string, change: Partial<Lease> = {}): Promise<Lease> {
   const { head } = draft;
   const held = head.runs.find(({ id }) => id === runId);
-  if (!held) {
-    const payload = await draft.payload(lifeKeys.lostRun(head.uid, runId));
-    throw runLost("run_id", runId, payload && fromBinary(LostRunSchema, payload).state);
-  }
+  if (!held) throw runLost("run_id", runId, await howLost(draft, runId));
   const run = { ...held, ...change, expireMs: draft.now + (change.leaseMs ?? held.leaseMs) };
   head.runs = head.runs.map((other) => (other === held ? run : other));
   return run;
@@ -136,8 +139,14 @@ export async function endReply(
   const parts = [...soFar.message.parts];
   for (const delta of last) applyDelta(parts, delta);
   const message = finished({ ...soFar.message, parts }, reply, finish);
-  const node = { ...soFar.node, streaming: false, deltas: reply.nextIndex, lost };
-  message.parts = await new ToolLog(tree, node).enter(node, message, () => "deltas");
+  const node = {
+    ...soFar.node,
+    streaming: false,
+    tools: soFar.node.toolsBefore,
+    deltas: reply.nextIndex,
+    lost,
+  };
+  message.parts = await new ToolLog(tree, node.toolsBefore).enter(node, message, () => "deltas");
 
   draft.put(treeKeys.message(head.tree, node.slot), MessageRecord.of(node, message).payload);
   for (const key of draft.chunkKeys(reply)) draft.changes.delete(key);

@@ -1,7 +1,7 @@
 import { ErrorReason } from "../common/api.js";
 import { hasReason } from "../domain/errors.js";
 import { type Address, DUE, Index, parseDue, parseEntry, tenantPrefix, under } from "../storage/layout.js";
-import type { Store } from "./store.js";
+import { firstPage, type Store } from "./store.js";
 
 /** Undefined in place of DataLoss. */
 export async function ignoringDamage<Result>(
@@ -48,4 +48,14 @@ export async function findEntries(
     return due.tenant === tenant && due.kind === kind && due.name === id;
   });
   return found;
+}
+
+/**
+ * Puts a damaged head in place of one that is missing though the creation index lists it. The conversation is
+ * then DataLoss like any other damaged one, and can be deleted. False if it has merely gone.
+ */
+export async function markLostHead(store: Store, address: Address, entry: string): Promise<boolean> {
+  if (await store.sealed(address.key)) return false;
+  const listed = await firstPage(store.entries({ after: entry.slice(0, -1), before: `${entry}!` }, 64));
+  return listed.includes(entry) && store.createRaw(address.key, Buffer.from("lost"));
 }

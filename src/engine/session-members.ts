@@ -23,8 +23,8 @@ import { abandon, type Reservation } from "./reservation.js";
 import { findEntries, ignoringDamage } from "./salvage.js";
 import { loadSession, memberOf, membersOf, sessionNotFound, swapSession } from "./session-store.js";
 import type { Caller } from "./types.js";
-import { overtaken } from "./view.js";
-import { backOff } from "./writer.js";
+
+import { backOff, DecideAgain } from "./writer.js";
 
 const PATIENCE = { polls: 50, ms: 20 };
 
@@ -35,7 +35,7 @@ async function isHeld(core: Core, { address, head }: Draft, claim: Claim): Promi
   const sameId = claim.conversationId === address.id;
   for (let polls = 0; ; polls++) {
     const member = await memberOf(core, address.tenant, claim);
-    if (sameId && member?.head) throw overtaken();
+    if (sameId && member?.head) throw new DecideAgain();
     if (!member?.reserved) return member !== undefined && !sameId;
     if (sameId || polls >= PATIENCE.polls) await abandon(core.store, claim.uid);
     else await sleep(PATIENCE.ms);
@@ -126,16 +126,21 @@ export async function removeSession(
   core: Core,
   caller: Caller,
   address: Address,
+  ofUser?: string,
 ): Promise<{ deleted: boolean; conversations: number }> {
   let conversations = 0;
   const deleteMember = async (id: string, uid = ""): Promise<void> => {
-    if (await deleteIf(core, caller, conversationAddress(address.tenant, id), { uid })) conversations++;
+    if (
+      await deleteIf(core, caller, conversationAddress(address.tenant, id), { uid, spareOthersThan: ofUser })
+    )
+      conversations++;
   };
   for (let attempts = 1; ; attempts++) {
     const read = await ignoringDamage(async () => ({ loaded: await loadSession(core, address) }));
     if (!read) return { deleted: await removeDamaged(core, caller, address, deleteMember), conversations };
     const { loaded } = read;
-    if (!loaded || !mayReach(caller, loaded.value)) return { deleted: false, conversations };
+    if (!loaded || !mayReach(caller, loaded.value) || (ofUser && loaded.value.userId !== ofUser))
+      return { deleted: false, conversations };
     for (const { conversationId, uid } of loaded.value.claims) {
       await ignoringDamage(() => abandon(core.store, uid));
       await deleteMember(conversationId, uid);

@@ -1,19 +1,28 @@
 import { create } from "@bufbuild/protobuf";
 import {
+  ConversationSchema,
   ErrorReason,
   PendingToolOutputSchema,
   type StateChange,
   type StateChangeResult,
   StateChangeResultSchema,
+  StateChangeSchema,
   type WorkingState,
 } from "../common/api.js";
+import { limits } from "../common/limits.js";
+import { checkBytes } from "../domain/checks.js";
 import { fieldError, quote } from "../domain/errors.js";
 import { applyChange, type ChangeResult, changeForLog, messageOfOutput } from "../domain/state.js";
 import { pathOfChange } from "../domain/state-checks.js";
 import { addUsage } from "../domain/usage.js";
 import type { Draft } from "./draft.js";
+import { encode } from "./encode.js";
 import { checkTakesMessages, Placer } from "./placer.js";
 import type { Tree } from "./tree.js";
+
+const FRAMING_BYTES = 16;
+/** Room for the rest of an event. */
+const EVENT_BYTES = 8192;
 
 export const addsMessages = (changes: readonly StateChange[]): boolean =>
   changes.some(({ change }) => change.case === "enqueueToolOutput");
@@ -24,8 +33,11 @@ export async function checkOutputsExist(
   tree: Tree,
   { pendingToolOutputs }: WorkingState,
 ): Promise<void> {
+  const checked = new Set<string>();
   for (const [index, { callId, messageId }] of pendingToolOutputs.entries()) {
     const path = `${field}.pending_tool_outputs[${index}]`;
+    if (checked.has(`${messageId}\n${callId}`)) continue;
+    checked.add(`${messageId}\n${callId}`);
     const { parts } = (await tree.require(`${path}.message_id`, messageId)).message;
     if (!parts.some(({ kind }) => kind.case === "toolResult" && kind.value.callId === callId)) {
       const problem = `that message holds no result for ${quote(callId)}; use enqueue_tool_output`;
@@ -70,11 +82,16 @@ export async function applyStateChanges(
     return applyChange(field, state, change);
   }
 
+  // All of it goes into one frame of a subscription, and a small change may have a large result.
+  let logged = EVENT_BYTES + (event.conversation ? encode(ConversationSchema, event.conversation).length : 0);
   for (const [index, change] of changes.entries()) {
-    event.stateResults.push(
-      create(StateChangeResultSchema, await apply(pathOfChange(list, index, change), change)),
-    );
-    event.stateChanges.push(changeForLog(change));
+    const result = create(StateChangeResultSchema, await apply(pathOfChange(list, index, change), change));
+    const kept = changeForLog(change);
+    logged +=
+      encode(StateChangeSchema, kept).length + encode(StateChangeResultSchema, result).length + FRAMING_BYTES;
+    checkBytes(`${list} (with their results)`, logged, limits.pageBytes);
+    event.stateResults.push(result);
+    event.stateChanges.push(kept);
   }
   if (state) draft.saveState(list, state);
   return event.stateResults;

@@ -5,7 +5,7 @@ import { TurnstoreError } from "../domain/errors.js";
 import { type Backend, type Commit, type Range, StorageFullError } from "../storage/backend.js";
 import { revisionOf, unseal } from "../storage/envelope.js";
 import { backendOf } from "../storage/index.js";
-import type { Changes } from "./changes.js";
+import { Changes } from "./changes.js";
 import type { EngineOptions } from "./types.js";
 
 /** A guard record with the revision that a commit can depend on. */
@@ -36,11 +36,6 @@ export function decodeGuard<Desc extends DescMessage>(
 ): Loaded<MessageShape<Desc>> {
   // A copy, so that a revision which is kept does not keep the whole value.
   return { value: fromBinary(schema, unseal(key, value)), revision: new Uint8Array(revisionOf(value)) };
-}
-
-/** Whether a record is still as it was loaded, or still absent. */
-export function sameRevision(sealed: Uint8Array | undefined, loaded: Loaded<unknown> | undefined): boolean {
-  return sealed && loaded ? Buffer.compare(revisionOf(sealed), loaded.revision) === 0 : !sealed && !loaded;
 }
 
 async function* pages(
@@ -105,6 +100,12 @@ export class Store {
     } finally {
       this.#onCommit?.(outcome, (performance.now() - start) / 1000);
     }
+  }
+
+  /** Writes a value with no envelope, unless the key has one. */
+  createRaw(key: string, value: Uint8Array): Promise<boolean> {
+    const commit = { ...new Changes().guard(key, undefined).toCommit([]), puts: new Map([[key, value]]) };
+    return this.backend.commit(commit).catch(unavailable);
   }
 
   /** Pages of the index. */

@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { ErrorReason, type SweepResponse, SweepResponseSchema } from "../common/api.js";
 import { hasReason } from "../domain/errors.js";
-import { HeadSchema, TombstoneSchema, TreeRecordSchema, TreeState } from "../domain/records.js";
+import { HeadSchema, TombstoneSchema } from "../domain/records.js";
 import { revisionOf } from "../storage/envelope.js";
 import {
   conversationAddress,
@@ -10,22 +10,18 @@ import {
   Index,
   instant,
   parseDue,
-  parseEntry,
-  scopePrefix,
   sessionAddress,
   tenantPrefix,
   tombstoneKey,
-  treeKeys,
-  uidOfTree,
 } from "../storage/layout.js";
 import { Changes } from "./changes.js";
 import { collect } from "./collector.js";
 import type { Core } from "./core.js";
+import { loadOrMendTree } from "./mend-tree.js";
 import { entriesWhere, ignoringDamage } from "./salvage.js";
 import { loadSession, membersOf, sessionExpiresAt, swapSession } from "./session-store.js";
 import { decodeGuard } from "./store.js";
 import { chunked } from "./tree.js";
-import { AT_ONCE, loadTreeRecord, putTreeRecord } from "./tree-records.js";
 
 const IN_PARALLEL = 16;
 /** How soon a session that only its conversations keep alive is looked at again, at the latest. */
@@ -38,24 +34,6 @@ interface Item {
   readonly name: string;
   readonly counts: SweepResponse;
   readonly stopped: () => boolean;
-}
-
-/** A tree that is due has no head, so a damaged record of it can be written anew from what the index says. */
-async function mendTreeRecord({ core: { store }, entry, tenant, name }: Item): Promise<void> {
-  const key = treeKeys.record(name);
-  const sealed = await store.sealed(key);
-  const ofItsLife = (each: string) => uidOfTree(parseEntry(each).tail[0] ?? "") === uidOfTree(name);
-  const [living] = await entriesWhere(store, scopePrefix(Index.creation, tenant, {}), ofItsLife);
-  if (!sealed || living?.endsWith(`/${name}`)) return;
-  const record = create(TreeRecordSchema, {
-    state: TreeState.DEAD,
-    tenant,
-    dueMs: AT_ONCE,
-    endsLife: !living,
-  });
-  await store.commit(
-    putTreeRecord(new Changes().guard(key, revisionOf(sealed)).moveEntries([entry], []), name, record),
-  );
 }
 
 /**
@@ -93,10 +71,8 @@ const WORK: Record<DueKind, (item: Item) => Promise<boolean>> = {
     return false;
   },
 
-  async tree(item) {
-    const { core, name, counts, stopped } = item;
-    if (!(await ignoringDamage(async () => [await loadTreeRecord(core.store, name)])))
-      await mendTreeRecord(item);
+  async tree({ core, entry, tenant, name, counts, stopped }) {
+    await loadOrMendTree(core.store, tenant, name, [entry]);
     let steps = 0;
     while (!stopped() && (await collect(core.store, name, core.clock.now(), counts))) steps++;
     return steps > 0;
@@ -106,10 +82,10 @@ const WORK: Record<DueKind, (item: Item) => Promise<boolean>> = {
     const key = tombstoneKey(name);
     const sealed = await core.store.sealed(key);
     if (!sealed) return false;
-    const ending = `/${name.replace(".", "/")}/gone`;
+    const isIts = (each: string) => each.endsWith("/gone") && each.includes(`/${name.replace(".", "/")}/`);
     const entries =
       (await ignoringDamage(() => decodeGuard(TombstoneSchema, key, sealed).value.entries)) ??
-      (await entriesWhere(core.store, tenantPrefix(Index.changes, tenant), (each) => each.endsWith(ending)));
+      (await entriesWhere(core.store, tenantPrefix(Index.changes, tenant), isIts));
     const changes = new Changes()
       .guard(key, revisionOf(sealed))
       .delete(key)

@@ -22,9 +22,9 @@ export class ToolLog {
   readonly #tree: Tree;
   readonly #calls: OpenCalls;
 
-  constructor(tree: Tree, leaf: Node | undefined) {
+  constructor(tree: Tree, top: number) {
     this.#tree = tree;
-    this.#calls = new OpenCalls(leaf);
+    this.#calls = new OpenCalls(top);
   }
 
   /** False if there is no older entry deeper than `above`. */
@@ -67,7 +67,7 @@ export class ToolLog {
    * provider did not give. `fieldOf` names the result in a part.
    */
   async enter(node: Node, message: Message, fieldOf: (part: number) => string): Promise<Part[]> {
-    if (!message.parts.some(isToolPart)) return message.parts;
+    if (!node.streaming && !message.parts.some(isToolPart)) return message.parts;
     const parts: Part[] = [];
     const answers: number[] = [];
     for (const [index, part] of message.parts.entries()) {
@@ -76,17 +76,15 @@ export class ToolLog {
         kind = { case: "toolCall", value: { ...kind.value, id: `call_${message.seq}_${index}` } };
       } else if (kind.case === "toolResult") {
         const open = await this.#answer(fieldOf(index), node, kind.value);
-        answers.push(open.node.slot, open.part);
+        answers.push(open.entry.node.slot, open.part);
         kind = { case: "toolResult", value: { ...kind.value, callId: open.call.id } };
       }
       parts.push({ ...part, kind });
     }
-    // A live reply's calls count only once it has ended.
-    if (node.streaming) return parts;
-    this.#calls.addCalls(node, { ...message, parts });
-    while (this.#calls.undecided && (await this.#readOlder()));
     node.answers = answers;
-    node.tools = this.#calls.count > 0 ? node.slot : this.#calls.unread;
+    this.#calls.add(node, { ...message, parts });
+    while (!this.#calls.settle() && (await this.#readOlder()));
+    node.tools = this.#calls.top;
     return parts;
   }
 
@@ -101,7 +99,10 @@ export class ToolLog {
     }
     const listed: OpenToolCall[] = [];
     let bytes = 0;
-    for (const { node, call } of this.#calls.list().slice(-limits.openCallsListed).reverse()) {
+    for (const {
+      entry: { node },
+      call,
+    } of this.#calls.list().slice(-limits.openCallsListed).reverse()) {
       bytes += Buffer.byteLength(node.id + call.id + call.name) + Buffer.byteLength(call.arguments) + 32;
       if (bytes > LISTED_BYTES && listed.length > 0) break;
       listed.push(create(OpenToolCallSchema, { messageId: node.id, call }));

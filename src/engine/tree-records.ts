@@ -1,12 +1,10 @@
-import { create, type MessageInitShape } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { type Head, type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.js";
 import { dueEntry, treeKeys } from "../storage/layout.js";
 import { Changes } from "./changes.js";
 import { encode } from "./encode.js";
 import { readSize } from "./read-size.js";
 import type { Loaded, Store } from "./store.js";
-
-type TreeFields = Omit<MessageInitShape<typeof TreeRecordSchema>, "$typeName">;
 
 /** Due whatever any replica's clock says. */
 export const AT_ONCE = 1;
@@ -42,7 +40,7 @@ export function liveTree(tenant: string, { base }: Head): TreeRecord {
 }
 
 /** The record of a tree that the sweeper may free from now on. */
-export function deadTree(tenant: string, head: Head, fields: TreeFields = {}): TreeRecord {
+export function deadTree(tenant: string, head: Head, endsLife = false): TreeRecord {
   const dead = { state: TreeState.DEAD, dueMs: AT_ONCE, readSize: readSize(head) };
-  return create(TreeRecordSchema, { ...fields, ...dead, tenant, base: head.base });
+  return create(TreeRecordSchema, { ...dead, endsLife, tenant, base: head.base });
 }

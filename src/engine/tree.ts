@@ -9,6 +9,8 @@ import { MessageRecord } from "./message-record.js";
 import { readSize } from "./read-size.js";
 import { missing, type View } from "./view.js";
 
+const IDS_AT_ONCE = 1000;
+
 function wrapMessage(payload: Uint8Array): [MessageRecord, boolean] {
   const record = new MessageRecord(payload);
   return [record, !record.node.streaming];
@@ -146,16 +148,20 @@ export class Tree {
       if (record && record.node.id === ids[index]) found[index] = record;
     };
     for (const [index, id] of ids.entries()) await accept(index, slotNamedBy(id));
-    const own = this.view.head.tree;
-    for (const tree of [own, ...(await this.ancestors()).map((ancestor) => ancestor.tree)]) {
-      const sought = [...ids.keys()].filter((index) => !found[index]);
-      const keys = sought.map((index) => treeKeys.messageId(tree, ids[index] ?? ""));
-      const payloads = await (expectedNew && tree === own
-        ? this.view.unlikely(keys)
-        : this.view.payloads(keys));
-      for (const [at, payload] of payloads.entries()) {
-        if (payload) await accept(sought[at] ?? 0, fromBinary(SlotSchema, payload).slot);
+    const sought = [...ids.keys()].filter((index) => !found[index]);
+    const keysIn = ({ tree }: { tree: string }) =>
+      sought.map((index) => treeKeys.messageId(tree, ids[index] ?? ""));
+    if (sought.length === 0) return found;
+    const own = keysIn(this.view.head);
+    const reads = [() => (expectedNew ? this.view.unlikely(own) : this.view.payloads(own))];
+    for (const trees of chunked(await this.ancestors(), Math.ceil(IDS_AT_ONCE / sought.length))) {
+      reads.push(() => this.view.payloads(trees.flatMap(keysIn)));
+    }
+    for (const read of reads) {
+      for (const [at, payload] of (await read()).entries()) {
+        if (payload) await accept(sought[at % sought.length] ?? 0, fromBinary(SlotSchema, payload).slot);
       }
+      if (sought.every((index) => found[index])) break;
     }
     return found;
   }

@@ -24,7 +24,7 @@ export interface Records {
 
 export const missing = (what: string) => dataLoss(`${what} of this conversation is missing`);
 
-export const overtaken = () => dataLoss("the records of this conversation disagree");
+const overtaken = () => dataLoss("the records of this conversation disagree");
 
 /**
  * The records of one conversation, as of one head.

@@ -4,7 +4,7 @@ import { ErrorReason } from "../common/api.js";
 import { hasReason, TurnstoreError } from "../domain/errors.js";
 import { nextDeadline, nextLook } from "../domain/expiry.js";
 import { type Head, HeadSchema } from "../domain/records.js";
-import { revisionOf } from "../storage/envelope.js";
+import { revisionOf, sameRevision } from "../storage/envelope.js";
 import type { Address } from "../storage/layout.js";
 import type { ChangeClock } from "./change-clock.js";
 import { Changes } from "./changes.js";
@@ -13,7 +13,7 @@ import type { Attempt } from "./draft.js";
 import { encode } from "./encode.js";
 import { passTime } from "./ending.js";
 import { entriesOf } from "./index-entries.js";
-import { type Loaded, sameRevision } from "./store.js";
+import type { Loaded } from "./store.js";
 import type { Records } from "./view.js";
 
 /** What a decision is given. To write, it adds to `changes`, or sets `head` to a new one, or both. */
@@ -30,6 +30,9 @@ export type Decide<Result> = (desk: Desk) => Promise<Result> | Result;
 export interface Progress {
   failed: boolean;
 }
+
+/** Thrown by a decision that finds its head out of date. It never reaches a caller. */
+export class DecideAgain extends Error {}
 
 interface Job {
   readonly decide: Decide<unknown>;
@@ -169,7 +172,8 @@ export class Writer {
       assumedAbsent,
     };
     const changes = new Changes().guard(address.key, loaded?.revision);
-    const moved = async (): Promise<boolean> => !sameRevision(await store.sealed(address.key), loaded);
+    const moved = async (): Promise<boolean> =>
+      !sameRevision(await store.sealed(address.key), loaded?.revision);
 
     let head = loaded?.value;
     try {
@@ -190,6 +194,7 @@ export class Writer {
         changes.absorb(desk.changes);
         head = desk.head;
       } catch (error) {
+        if (error instanceof DecideAgain) return undefined;
         job.outcome = error;
         job.progress.failed = true;
       }

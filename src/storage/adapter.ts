@@ -1,7 +1,8 @@
 import { EventEmitter } from "node:events";
 import type { StoredData } from "keyv";
 import type { Backend, Commit, Range } from "./backend.js";
-import { type Driver, revisionOf } from "./driver.js";
+import type { Driver } from "./driver.js";
+import { revisionOf } from "./envelope.js";
 
 const RECORD_KEY = /^[0-9a-f]:/;
 
@@ -83,7 +84,7 @@ export class DriverAdapter extends EventEmitter implements Backend {
       const [old] = await this.#open.read([key]);
       if (!old && !value) return false;
       const committed = await this.commit({
-        guards: [{ key, revision: revisionOf(old) }],
+        guards: [{ key, revision: old && revisionOf(old) }],
         absent: [],
         puts: new Map(value ? [[key, value]] : []),
         deletes: value ? [] : [key],

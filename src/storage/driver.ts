@@ -1,4 +1,5 @@
-import { type Capability, type Commit, REVISION_BYTES } from "./backend.js";
+import type { Capability, Commit } from "./backend.js";
+import { sameRevision } from "./envelope.js";
 
 /** What each built-in database supplies. `DriverAdapter` makes a keyv adapter of it. */
 export interface Driver extends Capability {
@@ -25,14 +26,6 @@ export abstract class LocalDriver {
   now(): number {
     return Date.now();
   }
-}
-
-export const revisionOf = (value: Uint8Array | undefined): Uint8Array | undefined =>
-  value?.subarray(0, REVISION_BYTES);
-
-export function sameRevision(value: Uint8Array | undefined, revision: Uint8Array | undefined): boolean {
-  const actual = revisionOf(value);
-  return actual && revision ? Buffer.compare(actual, revision) === 0 : actual === revision;
 }
 
 /** Whether a commit's guards and `absent` keys hold for the records that `read` sees. */

@@ -45,3 +45,9 @@ export function unseal(key: string, value: Uint8Array): Uint8Array {
 export function revisionOf(value: Uint8Array): Uint8Array {
   return value.subarray(0, REVISION_BYTES);
 }
+
+/** Whether a value is still at a revision or, with none, still absent. */
+export function sameRevision(value: Uint8Array | undefined, revision: Uint8Array | undefined): boolean {
+  const actual = value && revisionOf(value);
+  return actual && revision ? Buffer.compare(actual, revision) === 0 : actual === revision;
+}

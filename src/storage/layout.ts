@@ -68,16 +68,17 @@ export const treeKeys = {
   all: (tree: string) => under(`${space(tree)}/`),
   unshared: (tree: string) => ({ after: `${space(tree)}/`, before: `${space(tree)}/m` }),
   agentTip: (tree: string, agentId: string) => `${space(tree)}/a${segment(agentId)}`,
-  /** Followed by the child's ordinal. Only children that are not in the slot after their parent have one. */
-  children: (tree: string, parent: number, sidechain: boolean) =>
-    `${space(tree)}/${sidechain ? "h" : "c"}${ordinal(parent)}/`,
+  /** Followed by the child's ordinal. Only main-chain children that are not in the slot after their parent. */
+  children: (tree: string, parent: number) => `${space(tree)}/c${ordinal(parent)}/`,
+  /** Followed by the ordinals of a sidechain message's slot, its parent's, and its anchor's slot and depth. */
+  sidechains: (tree: string) => `${space(tree)}/h`,
   chunk: (tree: string, slot: number, chunk: number) => `${space(tree)}/d${ordinal(slot)}/${ordinal(chunk)}`,
   event: (tree: string, version: number) => `${space(tree)}/e${ordinal(version)}`,
-  lineage: (tree: string) => `${space(tree)}/l`,
   messages: (tree: string) => `${space(tree)}/m`,
   message: (tree: string, slot: number) => `${space(tree)}/m${ordinal(slot)}`,
   /** Only ids that do not name their own slot have one. */
   messageId: (tree: string, id: string) => `${space(tree)}/n${segment(id)}`,
+  lineage: (tree: string) => `${space(tree)}/o`,
   /** Followed by the slot's ordinal, a slash and the branch's tree. */
   pins: (tree: string) => `${space(tree)}/p`,
   pin: (tree: string, slot: number, branch: string) => `${space(tree)}/p${ordinal(slot)}/${branch}`,

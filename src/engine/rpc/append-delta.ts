@@ -19,7 +19,7 @@ import type { Core } from "../core.js";
 import { Draft } from "../draft.js";
 import { encode } from "../encode.js";
 import { addressOf, ownHead } from "../reading.js";
-import { endReply, renewRun, runLost } from "../runs.js";
+import { endReply, howLost, renewRun, runLost } from "../runs.js";
 import type { Call, Caller } from "../types.js";
 import type { Prepared } from "./append.js";
 
@@ -29,11 +29,14 @@ function answer({ head }: Draft, nextIndex: number, status: MessageStatus): Appe
 
 /** A request for a message that is not streaming is a resend, or comes from a writer that has lost its run. */
 async function answerEnded(draft: Draft, request: AppendDeltaRequest): Promise<AppendDeltaResponse> {
-  const { node, message } = await draft.tree.require("message_id", request.messageId);
-  if (node.lost) throw runLost("message_id", "", node.lost);
-  if (node.deltas !== undefined && request.index + request.deltas.length <= node.deltas) {
-    return answer(draft, node.deltas, message.status);
-  }
+  const { runId, messageId } = request;
+  const found = await draft.tree.find(messageId);
+  const taken = found?.node.lost ? undefined : found?.node.deltas;
+  if (found && taken !== undefined && request.index + request.deltas.length <= taken)
+    return answer(draft, taken, found.message.status);
+  const lost = found?.node.lost || (runId ? await howLost(draft, runId) : undefined);
+  if (lost || found?.node.streaming) throw runLost("message_id", runId, lost);
+  await draft.tree.require("message_id", messageId);
   throw fieldError(ErrorReason.MESSAGE_FINISHED, "message_id", "the message is finished; append a new one");
 }
 
@@ -82,7 +85,7 @@ export function prepareDelta(request: AppendDeltaRequest, caller: Caller): Prepa
       const draft = new Draft(desk.attempt, { ...ownHead(caller, address, desk.head) }, desk.changes);
       checkPreconditions(draft.head, request);
       const reply = draft.head.replies.find(({ id }) => id === request.messageId);
-      if (!reply) return answerEnded(draft, request);
+      if (!reply || (request.runId && request.runId !== reply.runId)) return answerEnded(draft, request);
       const response = await extend(draft, reply, request);
       desk.head = draft.head;
       return response;

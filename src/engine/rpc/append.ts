@@ -17,13 +17,14 @@ import type { Draft } from "../draft.js";
 import { madeConversationId } from "../ids.js";
 import { inputOf, keepProviderFields } from "../input.js";
 import type { MessageRecord } from "../message-record.js";
+import { identityOf } from "../outcomes.js";
 import { checkTakesMessages, Placer } from "../placer.js";
 import { addressOf } from "../reading.js";
 import { admit, checkRunFields, DEFAULT_LEASE_MS, leaseMsOf, renewRun, startRun } from "../runs.js";
 import { addsMessages, applyStateChanges } from "../state-changes.js";
 import type { Call, Caller } from "../types.js";
 import type { Decide } from "../writer.js";
-import { creationOf, decideWrite, identityOf, type Write } from "../writing.js";
+import { creationOf, decideWrite, type Write } from "../writing.js";
 
 /** A checked request, ready for its conversation's queue. */
 export interface Prepared<Response> {

@@ -21,6 +21,7 @@ import type { Core } from "../core.js";
 import { alreadyExists, newHead } from "../creation.js";
 import { encode } from "../encode.js";
 import { madeConversationId } from "../ids.js";
+import { earlierOutcome, type Identity, identityOf } from "../outcomes.js";
 import { addressOf, ownHead, read, tryRead } from "../reading.js";
 import { Reservation, reserving } from "../reservation.js";
 import { withReachableOutputs } from "../state-changes.js";
@@ -29,7 +30,7 @@ import { liveTree, putTreeRecord } from "../tree-records.js";
 import type { Call, Caller } from "../types.js";
 import type { View } from "../view.js";
 import { backOff } from "../writer.js";
-import { commitWrite, earlierOutcome, type Identity, identityOf } from "../writing.js";
+import { commitWrite } from "../writing.js";
 import { mainNode } from "./set-head.js";
 
 /** All that a branch takes from its source, as of one version. */
@@ -123,7 +124,10 @@ function grow(
       },
       async apply(draft) {
         if (base)
-          draft.put(treeKeys.lineage(head.tree), encode(LineageSchema, create(LineageSchema, { ancestors })));
+          draft.put(
+            treeKeys.lineage(head.tree),
+            encode(LineageSchema, create(LineageSchema, { ancestors, source: base.tree })),
+          );
         const branchedFrom = create(BranchOriginSchema, {
           conversationId: source.id,
           uid: sourceHead.uid,

@@ -6,7 +6,7 @@ import {
   DamageSchema,
   ErrorReason,
 } from "../../common/api.js";
-import { dataLoss, hasReason } from "../../domain/errors.js";
+import { hasReason } from "../../domain/errors.js";
 import { HeadSchema, LogEntrySchema, SessionRecordSchema } from "../../domain/records.js";
 import {
   type Address,
@@ -23,6 +23,7 @@ import {
 import { RecordCache } from "../cache.js";
 import type { Core } from "../core.js";
 import { readSize } from "../read-size.js";
+import { markLostHead } from "../salvage.js";
 import { firstPage, type Store } from "../store.js";
 import { Tree } from "../tree.js";
 import { loadTreeRecord } from "../tree-records.js";
@@ -70,8 +71,7 @@ async function checkConversation(core: Core, address: Address, entry: string): P
       head ? verify(new View(records(), address, head, changes)) : 0,
     );
   }
-  const stillListed = await firstPage(store.entries({ after: entry.slice(0, -1), before: `${entry}!` }, 64));
-  if (stillListed.includes(entry)) throw dataLoss("the head of this conversation is missing");
+  if (await markLostHead(store, address, entry)) throw missing("the head");
   return 0;
 }
 

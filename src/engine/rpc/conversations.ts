@@ -19,9 +19,10 @@ import type { Core } from "../core.js";
 import { changeSettings } from "../creation.js";
 import { leaveTombstone } from "../ending.js";
 import { madeConversationId } from "../ids.js";
+import { identityOf } from "../outcomes.js";
 import { addressOf, read, userFor } from "../reading.js";
 import type { Call } from "../types.js";
-import { commitWrite, identityOf } from "../writing.js";
+import { commitWrite } from "../writing.js";
 
 const { method } = ConversationService;
 
@@ -82,8 +83,7 @@ export async function updateConversation(
       if (settings.summaryThroughId)
         await draft.tree.require("conversation.summary_through_id", settings.summaryThroughId);
       await changeSettings(draft, settings, names);
-      if (userId && userId !== head.userId)
-        leaveTombstone(draft.attempt, draft.changes, head.uid, head.version, [{ userId }]);
+      if (userId && userId !== head.userId) leaveTombstone(draft.attempt, draft.changes, head, [{ userId }]);
       draft.renew();
       return async () =>
         create(UpdateConversationResponseSchema, { conversation: await draft.conversation() });

@@ -21,6 +21,7 @@ import {
 import type { Core } from "../core.js";
 import { deleteIf } from "../deletion.js";
 import { addressOf, notFound, userFor } from "../reading.js";
+import { markLostHead } from "../salvage.js";
 import { removeSession } from "../session-members.js";
 import type { Call } from "../types.js";
 
@@ -55,15 +56,21 @@ export async function purge(core: Core, request: PurgeRequest, { caller }: Call)
   const pagesOf = (index: Index) =>
     core.store.entries(under(scopePrefix(index, tenant, { userId })), AT_ONCE);
 
+  const deleteListed = async (entry: string): Promise<boolean> => {
+    const address = conversationAddress(tenant, parseEntry(entry).id);
+    if (await deleteIf(core, owner, address)) return true;
+    return (await markLostHead(core.store, address, entry)) && deleteIf(core, owner, address);
+  };
+
   for await (const entries of pagesOf(Index.creation)) {
-    const deleted = await Promise.all(
-      entries.map((entry) => deleteIf(core, owner, conversationAddress(tenant, parseEntry(entry).id))),
-    );
+    const deleted = await Promise.all(entries.map(deleteListed));
     response.conversations += deleted.filter(Boolean).length;
   }
   for await (const entries of pagesOf(Index.sessions)) {
     for (const removed of await Promise.all(
-      entries.map((entry) => removeSession(core, owner, sessionAddress(tenant, parseEntry(entry).id))),
+      entries.map((entry) =>
+        removeSession(core, caller, sessionAddress(tenant, parseEntry(entry).id), userId),
+      ),
     )) {
       response.conversations += removed.conversations;
       response.sessions += removed.deleted ? 1 : 0;

@@ -5,95 +5,32 @@ import {
   type GetChainRequest,
   type GetChainResponse,
   GetChainResponseSchema,
-  Role,
-  type Siblings,
-  SiblingsSchema,
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
-import { holdsToolResults } from "../../common/turns.js";
 import { checkEnum, checkOptionalId, pageSize } from "../../domain/checks.js";
 import { invalid } from "../../domain/errors.js";
 import type { Node } from "../../domain/records.js";
 import { writeProvider } from "../../formats/index.js";
-import { laterChildren, unindexedChildren } from "../children.js";
+import { chainPage, fromUiMessageStart, type Page, pageWithSidechains, shortened } from "../chain-pages.js";
+import { siblingsOf } from "../children.js";
 import type { Core } from "../core.js";
 import { encode } from "../encode.js";
-import type { MessageRecord } from "../message-record.js";
 import { badToken, PageBudget, pageNumbers, parseToken, tokenOf, withMessages } from "../paging.js";
-import { readSize } from "../read-size.js";
 import { read } from "../reading.js";
 import { ToolLog } from "../tool-log.js";
-import { chunked, Tree } from "../tree.js";
+import { Tree } from "../tree.js";
 import type { Call, Reply } from "../types.js";
 import { position } from "../writing.js";
 
 const BEFORE = "before:";
 
-/** Messages of a chain, oldest first, and whether older ones were left for another page. */
-interface Page {
-  records: MessageRecord[];
-  more: boolean;
-}
-
-/** The newest messages of the depths `from` to `to` that fit. */
-async function chainPage(
-  tree: Tree,
-  leaf: Node,
-  from: number,
-  to: number,
-  limit: number,
-  budget: PageBudget,
-): Promise<Page> {
-  const records: MessageRecord[] = [];
-  for await (const batch of tree.read(leaf, { from: Math.max(from, to - limit + 1), to }, true)) {
-    const fitting = batch.findIndex(({ size }) => !budget.take(size));
-    records.push(...(fitting < 0 ? batch : batch.slice(0, fitting)));
-    if (fitting >= 0) break;
+/** The slot and depth before a chain's first live reply, which will be different next time. */
+async function settledPart(tree: Tree, leaf: Node | undefined): Promise<number[]> {
+  for (const { slot } of tree.view.head.replies) {
+    const node = slot === leaf?.slot ? leaf : leaf?.sideDepth ? (await tree.at(slot)).node : undefined;
+    if (node && (await tree.isOnChain(leaf, node))) return [node.parent, node.depth - 1];
   }
-  return { records: records.reverse(), more: records.length <= to - from };
-}
-
-/** The same with the sidechains that hang on the chain, going back in order of arrival from a position. */
-async function mixedPage(
-  tree: Tree,
-  leaf: Node | undefined,
-  to: number,
-  limit: number,
-  budget: PageBudget,
-): Promise<Page> {
-  const records: MessageRecord[] = [];
-  let onChain = 0;
-  for await (const batch of tree.read(undefined, { from: 1, to }, true)) {
-    for (const record of batch) {
-      const { node } = record;
-      const anchor = { slot: node.anchor, depth: node.depth - node.sideDepth };
-      if (
-        !(await tree.isOnChain(leaf, node.sideDepth === 0 ? node : anchor)) &&
-        !(node.sideDepth > 0 && node.anchor === 0)
-      )
-        continue;
-      if (onChain === limit || !budget.take(record.size)) return { records: records.reverse(), more: true };
-      records.push(record);
-      if (node.sideDepth === 0) onChain++;
-    }
-  }
-  return { records: records.reverse(), more: false };
-}
-
-async function siblingsOf(tree: Tree, records: readonly MessageRecord[]): Promise<Siblings[]> {
-  const nodes = records.map(({ node }) => node).filter(({ sideDepth }) => sideDepth === 0);
-  const later = await laterChildren(tree, nodes[0]?.parent ?? 0, nodes.at(-1)?.parent ?? 0, false);
-  const siblings: Siblings[] = [];
-  for (const { id, parent, depth } of nodes) {
-    const slots = later.get(parent);
-    if (!slots) continue;
-    const first = await unindexedChildren(tree, { slot: parent, depth: depth - 1 });
-    const ids = first.filter(({ node }) => node.sideDepth === 0).map(({ node }) => node.id);
-    for (const some of chunked(slots, readSize(tree.view.head)))
-      ids.push(...(await tree.stored(some)).map(({ node }) => node.id));
-    if (ids.length > 1) siblings.push(create(SiblingsSchema, { messageId: id, ids }));
-  }
-  return siblings;
+  return [leaf?.slot ?? 0, leaf?.depth ?? 0];
 }
 
 /** How much of this chain the holder of a cursor has, or undefined if its copy does not apply. */
@@ -130,37 +67,6 @@ async function chainOf(
   return { leaf: (await tree.isOnChain(leaf, before)) ? leaf : before, before };
 }
 
-/** Whether a message and the one before it are steps of one UI message, which a page must not split. */
-function continuesUiMessage({ message }: MessageRecord, { message: before }: MessageRecord): boolean {
-  if (message.groupId || before.groupId) return message.groupId === before.groupId;
-  return [message, before].every((step) => step.role === Role.ASSISTANT || holdsToolResults(step));
-}
-
-/** A page less about so many of its oldest messages; the same page if it cannot lose any. */
-function shortened(page: Page, count: number, format: Format): Page {
-  const { records } = page;
-  const starts = [...records.keys()].filter(
-    (at) =>
-      at > 0 &&
-      !(
-        format === Format.AI_SDK_UI &&
-        continuesUiMessage(records[at] as MessageRecord, records[at - 1] as MessageRecord)
-      ),
-  );
-  const start = starts.find((at) => at >= count) ?? starts.at(-1);
-  return start ? { records: records.slice(start), more: true } : page;
-}
-
-async function fromUiMessageStart(tree: Tree, page: Page): Promise<Page> {
-  const records = [...page.records];
-  for (let first = records[0]; first?.node.parent; first = records[0]) {
-    const before = await tree.at(first.node.parent);
-    if (!continuesUiMessage(first, before)) return { records, more: true };
-    records.unshift(before);
-  }
-  return { records, more: false };
-}
-
 /** What is added to the messages may overfill a page; then its oldest ones wait for the next. */
 async function dressed(
   tree: Tree,
@@ -184,7 +90,7 @@ async function dressed(
     const budget = new PageBudget();
     budget.takeMessage(GetChainResponseSchema, response);
     if (format ? budget.take(0) : records.every(({ size }) => budget.take(size))) return page;
-    const shorter = shortened(page, records.length / 4, format);
+    const shorter = shortened(page, format === Format.AI_SDK_UI);
     if (shorter === page) return page;
     page = shorter;
   }
@@ -197,29 +103,28 @@ async function readChain(
   const { head } = tree.view;
   const { leaf, before } = await chainOf(tree, request);
   const limit = pageSize(request.limit, 1000, limits.messagesPerRequest);
-  // A reply that is still streaming will be different next time, so the cursor stops before it.
-  const held = leaf?.streaming ? [leaf.parent, leaf.depth - 1] : [leaf?.slot ?? 0, leaf?.depth ?? 0];
+  const held = head.replies.length > 0 ? await settledPart(tree, leaf) : [leaf?.slot ?? 0, leaf?.depth ?? 0];
   const response = create(GetChainResponseSchema, {
     ...position(head),
     chainLength: leaf?.depth,
     cursor: tokenOf(head.tree, head.version, ...held),
-    openToolCalls: leaf?.tools && !before ? await new ToolLog(tree, leaf).newestOpen() : [],
+    openToolCalls: leaf?.tools && !before ? await new ToolLog(tree, leaf.tools).newestOpen() : [],
   });
   const used = response.openToolCalls.length > 0 ? encode(GetChainResponseSchema, response).length : 0;
 
   const after = request.cursor ? await heldDepth(tree, leaf, request) : undefined;
   let page: Page = { records: [], more: false };
   if (request.includeSidechains) {
-    page = await mixedPage(
+    page = await pageWithSidechains(
       tree,
       leaf,
-      before ? tree.positionOf(before) - 1 : tree.size,
+      before?.slot ?? head.lastSlot + 1,
       limit,
       new PageBudget(used),
     );
   } else if (leaf) {
     const to = before ? Math.min(before.depth - 1, leaf.depth) : leaf.depth;
-    page = await chainPage(tree, leaf, (after ?? 0) + 1, to, limit, new PageBudget(used));
+    page = await chainPage(tree, leaf, { from: (after ?? 0) + 1, to }, limit, new PageBudget(used));
   }
   const follows = after !== undefined && !page.more;
   if (request.format === Format.AI_SDK_UI && page.more) page = await fromUiMessageStart(tree, page);

@@ -28,12 +28,13 @@ import { alreadyExists, newHead } from "../creation.js";
 import { Draft } from "../draft.js";
 import { encode } from "../encode.js";
 import { madeConversationId } from "../ids.js";
+import { digestOf, earlierOutcome, type Identity } from "../outcomes.js";
 import { Placer } from "../placer.js";
 import { addressOf, currentHead, ownHead, read, userFor } from "../reading.js";
 import { Reservation, reserving } from "../reservation.js";
 import { checkOutputsExist } from "../state-changes.js";
 import type { Call, Caller } from "../types.js";
-import { decideWrite, digestOf, earlierOutcome, type Identity } from "../writing.js";
+import { decideWrite } from "../writing.js";
 import { mainNode } from "./set-head.js";
 
 const schema = ImportConversationResponseSchema;

@@ -8,7 +8,7 @@ import {
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
 import { checkId, checkOptionalId, pageSize } from "../../domain/checks.js";
-import { laterChildren, unindexedChildren } from "../children.js";
+import { laterChildren, sidechainsBetween, unindexedChildren } from "../children.js";
 import type { Core } from "../core.js";
 import type { MessageRecord } from "../message-record.js";
 import { PageBudget, pageNumbers, tokenOf, withMessages } from "../paging.js";
@@ -36,10 +36,10 @@ export async function getMessage(
 async function* childrenOf(tree: Tree, parentId: string, after: number): AsyncGenerator<MessageRecord[]> {
   const parent = parentId ? (await tree.require("parent_id", parentId)).node : { slot: 0, depth: 0 };
   const slots = (await unindexedChildren(tree, parent)).map(({ node }) => node.slot);
-  for (const sidechain of [false, true]) {
-    for (const slot of (await laterChildren(tree, parent.slot, parent.slot, sidechain)).get(parent.slot) ??
-      [])
-      slots.push(slot);
+  for (const slot of (await laterChildren(tree, parent.slot, parent.slot)).get(parent.slot) ?? [])
+    slots.push(slot);
+  for await (const place of sidechainsBetween(tree, parent.slot, tree.view.head.lastSlot + 1)) {
+    if (place.parent === parent.slot) slots.push(place.slot);
   }
   const [lastSeen = 0] = after > 0 ? await tree.slotsAt({ from: after, to: after }) : [];
   const unseen = slots.filter((slot) => slot > lastSeen).sort((a, b) => a - b);

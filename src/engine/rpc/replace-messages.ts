@@ -19,6 +19,7 @@ import { changeSettings } from "../creation.js";
 import type { Draft } from "../draft.js";
 import { type Input, inputOf, keepProviderFields } from "../input.js";
 import type { MessageRecord } from "../message-record.js";
+import { identityOf } from "../outcomes.js";
 import { checkTakesMessages, messageExists, Placer } from "../placer.js";
 import { addressOf } from "../reading.js";
 import { admit, checkRunFields, endRun } from "../runs.js";
@@ -26,7 +27,7 @@ import { applyStateChanges, withReachableOutputs } from "../state-changes.js";
 import type { Tree } from "../tree.js";
 import { deadTree, putTreeRecord } from "../tree-records.js";
 import type { Call } from "../types.js";
-import { commitWrite, creationOf, identityOf, position } from "../writing.js";
+import { commitWrite, creationOf, position } from "../writing.js";
 
 const isServerMade = ({ id }: Message): boolean => slotNamedBy(id) !== undefined;
 

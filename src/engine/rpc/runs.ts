@@ -19,10 +19,11 @@ import {
 import { checkId, checkOptionalId } from "../../domain/checks.js";
 import { runOf } from "../../domain/settings.js";
 import type { Core } from "../core.js";
+import { identityOf } from "../outcomes.js";
 import { addressOf } from "../reading.js";
 import * as runs from "../runs.js";
 import type { Call } from "../types.js";
-import { commitWrite, creationOf, identityOf, position } from "../writing.js";
+import { commitWrite, creationOf, position } from "../writing.js";
 
 const { method } = ConversationService;
 const kind = EventKind.RUN_CHANGED;

@@ -10,11 +10,12 @@ import { checkOptionalId } from "../../domain/checks.js";
 import { invalid, quote } from "../../domain/errors.js";
 import type { Node } from "../../domain/records.js";
 import type { Core } from "../core.js";
+import { identityOf } from "../outcomes.js";
 import { addressOf } from "../reading.js";
 import { admit, checkRunFields } from "../runs.js";
 import type { Tree } from "../tree.js";
 import type { Call } from "../types.js";
-import { commitWrite, identityOf, position } from "../writing.js";
+import { commitWrite, position } from "../writing.js";
 
 /** The node of a message that may be a head; none for an empty id. */
 export async function mainNode(tree: Tree, field: string, id: string): Promise<Node | undefined> {

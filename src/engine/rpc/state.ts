@@ -13,11 +13,12 @@ import { invalid } from "../../domain/errors.js";
 import { checkChanges } from "../../domain/state-checks.js";
 import { totalsOf } from "../../domain/usage.js";
 import type { Core } from "../core.js";
+import { identityOf } from "../outcomes.js";
 import { addressOf, ownHead, tryRead } from "../reading.js";
 import { admit, checkRunFields } from "../runs.js";
 import { addsMessages, applyStateChanges } from "../state-changes.js";
 import type { Call } from "../types.js";
-import { commitWrite, creationOf, identityOf, position } from "../writing.js";
+import { commitWrite, creationOf, position } from "../writing.js";
 
 export async function getState(
   core: Core,

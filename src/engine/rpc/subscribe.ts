@@ -2,24 +2,21 @@ import { create } from "@bufbuild/protobuf";
 import {
   ErrorReason,
   type Event,
-  EventKind,
-  EventSchema,
   type SubscribeRequest,
   type SubscribeResponse,
   SubscribeResponseSchema,
 } from "../../common/api.js";
 import { hasReason, invalid } from "../../domain/errors.js";
-import { expiresAt } from "../../domain/expiry.js";
 import type { Head } from "../../domain/records.js";
-import { timestampOfMs } from "../../domain/time.js";
-import { type Address, uidOfTree } from "../../storage/layout.js";
+import { TombstoneSchema } from "../../domain/records.js";
+import { type Address, parseEntry, tombstoneKey, uidOfTree } from "../../storage/layout.js";
 import type { Core } from "../core.js";
 import type { Feed } from "../feeds.js";
 import { type Frame, readAhead } from "../frames.js";
 import type { Listener } from "../listener.js";
 import { cursorExpired, parseToken, tokenOf } from "../paging.js";
 import { addressOf, mayReach, notFound, ownHead } from "../reading.js";
-import { loadTreeRecord } from "../tree-records.js";
+import { ignoringDamage } from "../salvage.js";
 import type { Call, Caller, Reply } from "../types.js";
 import { View } from "../view.js";
 
@@ -28,17 +25,17 @@ type Sent = Reply<typeof SubscribeResponseSchema>;
 const eventFrame = (value: Event): SubscribeResponse =>
   create(SubscribeResponseSchema, { frame: { case: "event", value } });
 
-/** How a conversation went, for as long as the sweeper has left its tree's record. */
-async function lastEventOf(
+/** How one life of a conversation went, for a day afterwards. A cursor is the caller's word, so it is checked. */
+async function ending(
   core: Core,
   caller: Caller,
   address: Address,
-  tree: string,
-): Promise<Event | undefined> {
-  const record = (await loadTreeRecord(core.store, tree))?.value;
-  const mine =
-    record?.tenant === address.tenant && record.conversationId === address.id && mayReach(caller, record);
-  return mine ? record.lastEvent : undefined;
+  uid: string,
+): Promise<{ tree: string; last: Event } | undefined> {
+  const tombstone = (await ignoringDamage(() => core.store.load(TombstoneSchema, tombstoneKey(uid))))?.value;
+  const { tenant, id, userId = "" } = parseEntry(tombstone?.entries.at(-1) ?? "");
+  const mine = tenant === address.tenant && id === address.id && mayReach(caller, { userId });
+  return mine && tombstone?.lastEvent ? { tree: tombstone.tree, last: tombstone.lastEvent } : undefined;
 }
 
 /** One subscriber's place in a conversation's log, and the frames that bring it up to a head. */
@@ -103,20 +100,15 @@ class Subscription {
 
   /** The events that it had not been sent when the conversation went, if they are still there, and the last. */
   async *finish(caller: Caller, head: Head): AsyncGenerator<Sent> {
-    const { core, address } = this;
-    const last = await lastEventOf(core, caller, address, head.tree);
-    const version = last ? Number(last.version) - 1 : head.version;
+    const ended = await ending(this.core, caller, this.address, head.uid);
+    if (!ended) throw cursorExpired("cursor");
+    const version = ended.tree === head.tree ? Number(ended.last.version) - 1 : head.version;
     try {
       yield* this.catchUp({ ...head, version, replies: [] });
     } catch (error) {
       if (!hasReason(error, ErrorReason.DATA_LOSS)) throw error;
     }
-    const now = core.clock.now();
-    const kind = expiresAt(head) <= now ? EventKind.EXPIRED : EventKind.DELETED;
-    yield eventFrame(
-      last ??
-        create(EventSchema, { kind, uid: head.uid, version: BigInt(version + 1), time: timestampOfMs(now) }),
-    );
+    yield eventFrame(ended.last);
   }
 }
 
@@ -166,11 +158,9 @@ export async function* subscribe(
     const subscription = new Subscription(core, address, request.skipDeltas);
     if (cursor) {
       const [version = 0] = cursor.numbers;
-      const last =
-        uidOfTree(cursor.tree) === head?.uid
-          ? undefined
-          : await lastEventOf(core, caller, address, cursor.tree);
-      if (last) return yield eventFrame(last);
+      const uid = uidOfTree(cursor.tree);
+      const ended = uid === head?.uid ? undefined : await ending(core, caller, address, uid);
+      if (ended) return yield eventFrame(ended.last);
       if (cursor.tree !== head?.tree || version > head.version || version < head.firstVersion - 1)
         throw cursorExpired("cursor");
       subscription.version = version;

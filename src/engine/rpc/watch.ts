@@ -10,12 +10,13 @@ import {
 } from "../../common/api.js";
 import { checkOptionalId } from "../../domain/checks.js";
 import { hasReason, invalid } from "../../domain/errors.js";
-import { Index, instant, parseEntry, scopePrefix, under } from "../../storage/layout.js";
+import { conversationAddress, Index, instant, parseEntry, scopePrefix, under } from "../../storage/layout.js";
 import type { Core } from "../core.js";
 import { WATCH_CURSOR_MS } from "../ending.js";
 import { badToken, cursorExpired } from "../paging.js";
-import { userFor } from "../reading.js";
-import type { Call } from "../types.js";
+import { currentHead, userFor } from "../reading.js";
+import { ignoringDamage } from "../salvage.js";
+import type { Call, Caller } from "../types.js";
 
 /** How long another replica's commit may take to land after it was stamped. Each scan looks back this far. */
 const OVERLAP_MS = 15_000;
@@ -79,6 +80,21 @@ class Watch {
   }
 }
 
+/** The index lists an expired conversation until someone sees that it is, which this does. */
+async function withoutExpired(
+  core: Core,
+  { tenant }: Caller,
+  notices: ConversationNotice[],
+): Promise<ConversationNotice[]> {
+  const stands = async ({ conversationId, gone }: ConversationNotice) =>
+    gone ||
+    (await ignoringDamage(
+      async () => (await currentHead(core, conversationAddress(tenant, conversationId))) !== undefined,
+    ));
+  const standing = await Promise.all(notices.map(stands));
+  return notices.filter((_, index) => standing[index] !== false);
+}
+
 export async function* watchConversations(
   core: Core,
   request: WatchConversationsRequest,
@@ -102,7 +118,8 @@ export async function* watchConversations(
     let afresh = !cursor;
     for await (const page of watch.scan()) {
       listener.throwIfClosed();
-      const notices = afresh ? page.notices.filter(({ gone }) => fromBeginning && !gone) : page.notices;
+      const current = fromBeginning ? await withoutExpired(core, caller, page.notices) : page.notices;
+      const notices = afresh ? current.filter(({ gone }) => fromBeginning && !gone) : current;
       if (notices.length === 0) continue;
       afresh = false;
       yield frame(page.place, notices, false);

@@ -154,7 +154,7 @@ type Conversation struct {
 	MetadataJson string `protobuf:"bytes,7,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
 	// Default: active. Any other refuses new messages: CONVERSATION_CLOSED.
 	Status ConversationStatus `protobuf:"varint,8,opt,name=status,proto3,enum=turnstore.v1.ConversationStatus" json:"status,omitempty"`
-	// Stands in GetContext for the messages that it covers. At most 1 MiB.
+	// Stands in GetContext for the messages that it covers. At most 512 KiB.
 	Summary string `protobuf:"bytes,9,opt,name=summary,proto3" json:"summary,omitempty"`
 	// The last message that the summary covers. Unknown: MESSAGE_NOT_FOUND.
 	SummaryThroughId string `protobuf:"bytes,10,opt,name=summary_through_id,json=summaryThroughId,proto3" json:"summary_through_id,omitempty"`

@@ -162,7 +162,8 @@ func (x *CreateConversationRequest) GetExpectedUid() string {
 // The conversation that was created.
 type CreateConversationResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// As it was then.
+	// As it was then. On a repeat, here and from UpdateConversation and Branch, its
+	// summary, and metadata or provider fields over 4 KiB, are as they are now.
 	Conversation  *Conversation `protobuf:"bytes,1,opt,name=conversation,proto3" json:"conversation,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -750,7 +751,7 @@ func (x *DeleteConversationResponse) GetDeleted() bool {
 // Whose data to delete. Give exactly one.
 type PurgeRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// This user's.
+	// This user's, with the conversations in its sessions that name no user.
 	UserId string `protobuf:"bytes,1,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
 	// The whole tenant's.
 	All           bool `protobuf:"varint,2,opt,name=all,proto3" json:"all,omitempty"`
@@ -884,7 +885,7 @@ type AppendRequest struct {
 	Messages []*Message `protobuf:"bytes,10,rep,name=messages,proto3" json:"messages,omitempty"`
 	// The messages as a provider's JSON.
 	Provider *ProviderInput `protobuf:"bytes,11,opt,name=provider,proto3" json:"provider,omitempty"`
-	// Applied after the messages. At most 10,000.
+	// Applied after the messages. At most 1,000, and with their results 3 MiB.
 	StateChanges []*StateChange `protobuf:"bytes,12,rep,name=state_changes,json=stateChanges,proto3" json:"state_changes,omitempty"`
 	// The lease of the run that a streaming message starts when run_id is empty.
 	// Default 60 s; from 100 ms to 24 h.
@@ -1140,7 +1141,10 @@ type AppendDeltaRequest struct {
 	// Set on the last request.
 	Finish *Finish `protobuf:"bytes,5,opt,name=finish,proto3" json:"finish,omitempty"`
 	// Fail with CONFLICT unless this is the conversation's uid.
-	ExpectedUid   *string `protobuf:"bytes,6,opt,name=expected_uid,json=expectedUid,proto3,oneof" json:"expected_uid,omitempty"`
+	ExpectedUid *string `protobuf:"bytes,6,opt,name=expected_uid,json=expectedUid,proto3,oneof" json:"expected_uid,omitempty"`
+	// The run that opened the message. With it, a writer that has lost its run is
+	// refused even if an erase has let another reply take the message's id.
+	RunId         string `protobuf:"bytes,7,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -1213,6 +1217,13 @@ func (x *AppendDeltaRequest) GetFinish() *Finish {
 func (x *AppendDeltaRequest) GetExpectedUid() string {
 	if x != nil && x.ExpectedUid != nil {
 		return *x.ExpectedUid
+	}
+	return ""
+}
+
+func (x *AppendDeltaRequest) GetRunId() string {
+	if x != nil {
+		return x.RunId
 	}
 	return ""
 }
@@ -3259,12 +3270,14 @@ type ReplaceMessagesRequest struct {
 	// Fail with CONVERSATION_NOT_FOUND instead of creating it.
 	MustExist bool `protobuf:"varint,9,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
 	// The chain, from its root: at most 10,000, none a sidechain or streaming.
-	// One equals a stored message if all but the fields that the server sets do.
+	// One equals a stored message if its role, parts and provider fields do, and
+	// each other field that it gives. One that was read here (it has a seq) gives
+	// the empty ones too.
 	// A message with the id of a stored, equal child of the one before is reused.
 	Messages []*Message `protobuf:"bytes,10,rep,name=messages,proto3" json:"messages,omitempty"`
 	// The chain as a provider's JSON.
 	Provider *ProviderInput `protobuf:"bytes,11,opt,name=provider,proto3" json:"provider,omitempty"`
-	// Applied after the messages. At most 10,000.
+	// Applied after the messages. At most 1,000, and with their results 3 MiB.
 	StateChanges []*StateChange `protobuf:"bytes,12,rep,name=state_changes,json=stateChanges,proto3" json:"state_changes,omitempty"`
 	// Remove every other message, and a summary that covers any of them. Earlier
 	// cursors must then read afresh. Default: they stay in the tree.
@@ -4479,7 +4492,7 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\rstate_results\x18\x05 \x03(\v2\x1f.turnstore.v1.StateChangeResultR\fstateResults\x12\x15\n" +
 	"\x06run_id\x18\x06 \x01(\tR\x05runId\x12(\n" +
 	"\x05notes\x18\a \x03(\v2\x12.turnstore.v1.NoteR\x05notes\x12'\n" +
-	"\x0fconversation_id\x18\b \x01(\tR\x0econversationId\"\x86\x02\n" +
+	"\x0fconversation_id\x18\b \x01(\tR\x0econversationId\"\x9d\x02\n" +
 	"\x12AppendDeltaRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12\x1d\n" +
 	"\n" +
@@ -4487,7 +4500,8 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\x05index\x18\x03 \x01(\rR\x05index\x12+\n" +
 	"\x06deltas\x18\x04 \x03(\v2\x13.turnstore.v1.DeltaR\x06deltas\x12,\n" +
 	"\x06finish\x18\x05 \x01(\v2\x14.turnstore.v1.FinishR\x06finish\x12&\n" +
-	"\fexpected_uid\x18\x06 \x01(\tH\x00R\vexpectedUid\x88\x01\x01B\x0f\n" +
+	"\fexpected_uid\x18\x06 \x01(\tH\x00R\vexpectedUid\x88\x01\x01\x12\x15\n" +
+	"\x06run_id\x18\a \x01(\tR\x05runIdB\x0f\n" +
 	"\r_expected_uid\"\x8f\x02\n" +
 	"\x06Finish\x123\n" +
 	"\x06status\x18\x01 \x01(\x0e2\x1b.turnstore.v1.MessageStatusR\x06status\x12)\n" +

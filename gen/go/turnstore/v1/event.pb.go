@@ -49,9 +49,10 @@ const (
 	EventKind_EVENT_KIND_RUN_CHANGED EventKind = 8
 	// The last delta finished a live reply.
 	EventKind_EVENT_KIND_REPLY_FINISHED EventKind = 9
-	// The conversation was deleted. The stream ends.
+	// The conversation was deleted. The stream ends. Events that had not been
+	// sent may have gone with it, and then the version jumps.
 	EventKind_EVENT_KIND_DELETED EventKind = 10
-	// The conversation expired. The stream ends.
+	// The conversation expired. Otherwise as a deletion.
 	EventKind_EVENT_KIND_EXPIRED EventKind = 11
 )
 

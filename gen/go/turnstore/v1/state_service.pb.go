@@ -172,7 +172,7 @@ type UpdateStateRequest struct {
 	Create *Conversation `protobuf:"bytes,8,opt,name=create,proto3" json:"create,omitempty"`
 	// Fail with CONVERSATION_NOT_FOUND instead of creating it.
 	MustExist bool `protobuf:"varint,9,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
-	// From 1 to 10,000.
+	// From 1 to 1,000, and with their results at most 3 MiB.
 	Changes       []*StateChange `protobuf:"bytes,10,rep,name=changes,proto3" json:"changes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache

@@ -124,7 +124,7 @@ class Conversation(google.protobuf.message.Message):
     status: global___ConversationStatus.ValueType
     """Default: active. Any other refuses new messages: CONVERSATION_CLOSED."""
     summary: builtins.str
-    """Stands in GetContext for the messages that it covers. At most 1 MiB."""
+    """Stands in GetContext for the messages that it covers. At most 512 KiB."""
     summary_through_id: builtins.str
     """The last message that the summary covers. Unknown: MESSAGE_NOT_FOUND."""
     version: builtins.int

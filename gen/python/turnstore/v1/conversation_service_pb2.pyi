@@ -106,7 +106,9 @@ class CreateConversationResponse(google.protobuf.message.Message):
     CONVERSATION_FIELD_NUMBER: builtins.int
     @property
     def conversation(self) -> turnstore.v1.conversation_pb2.Conversation:
-        """As it was then."""
+        """As it was then. On a repeat, here and from UpdateConversation and Branch, its
+        summary, and metadata or provider fields over 4 KiB, are as they are now.
+        """
 
     def __init__(
         self,
@@ -381,7 +383,7 @@ class PurgeRequest(google.protobuf.message.Message):
     USER_ID_FIELD_NUMBER: builtins.int
     ALL_FIELD_NUMBER: builtins.int
     user_id: builtins.str
-    """This user's."""
+    """This user's, with the conversations in its sessions that name no user."""
     all: builtins.bool
     """The whole tenant's."""
     def __init__(
@@ -469,7 +471,7 @@ class AppendRequest(google.protobuf.message.Message):
 
     @property
     def state_changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.state_pb2.StateChange]:
-        """Applied after the messages. At most 10,000."""
+        """Applied after the messages. At most 1,000, and with their results 3 MiB."""
 
     @property
     def lease(self) -> google.protobuf.duration_pb2.Duration:
@@ -572,6 +574,7 @@ class AppendDeltaRequest(google.protobuf.message.Message):
     DELTAS_FIELD_NUMBER: builtins.int
     FINISH_FIELD_NUMBER: builtins.int
     EXPECTED_UID_FIELD_NUMBER: builtins.int
+    RUN_ID_FIELD_NUMBER: builtins.int
     conversation_id: builtins.str
     """Required."""
     message_id: builtins.str
@@ -582,6 +585,10 @@ class AppendDeltaRequest(google.protobuf.message.Message):
     """
     expected_uid: builtins.str
     """Fail with CONFLICT unless this is the conversation's uid."""
+    run_id: builtins.str
+    """The run that opened the message. With it, a writer that has lost its run is
+    refused even if an erase has let another reply take the message's id.
+    """
     @property
     def deltas(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.message_pb2.Delta]:
         """At most 10,000."""
@@ -599,9 +606,10 @@ class AppendDeltaRequest(google.protobuf.message.Message):
         deltas: collections.abc.Iterable[turnstore.v1.message_pb2.Delta] | None = ...,
         finish: global___Finish | None = ...,
         expected_uid: builtins.str | None = ...,
+        run_id: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_expected_uid", b"_expected_uid", "expected_uid", b"expected_uid", "finish", b"finish"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_expected_uid", b"_expected_uid", "conversation_id", b"conversation_id", "deltas", b"deltas", "expected_uid", b"expected_uid", "finish", b"finish", "index", b"index", "message_id", b"message_id"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_expected_uid", b"_expected_uid", "conversation_id", b"conversation_id", "deltas", b"deltas", "expected_uid", b"expected_uid", "finish", b"finish", "index", b"index", "message_id", b"message_id", "run_id", b"run_id"]) -> None: ...
     def WhichOneof(self, oneof_group: typing.Literal["_expected_uid", b"_expected_uid"]) -> typing.Literal["expected_uid"] | None: ...
 
 global___AppendDeltaRequest = AppendDeltaRequest
@@ -1572,7 +1580,9 @@ class ReplaceMessagesRequest(google.protobuf.message.Message):
     @property
     def messages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.message_pb2.Message]:
         """The chain, from its root: at most 10,000, none a sidechain or streaming.
-        One equals a stored message if all but the fields that the server sets do.
+        One equals a stored message if its role, parts and provider fields do, and
+        each other field that it gives. One that was read here (it has a seq) gives
+        the empty ones too.
         A message with the id of a stored, equal child of the one before is reused.
         """
 
@@ -1582,7 +1592,7 @@ class ReplaceMessagesRequest(google.protobuf.message.Message):
 
     @property
     def state_changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.state_pb2.StateChange]:
-        """Applied after the messages. At most 10,000."""
+        """Applied after the messages. At most 1,000, and with their results 3 MiB."""
 
     def __init__(
         self,

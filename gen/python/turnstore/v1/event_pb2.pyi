@@ -55,9 +55,11 @@ class _EventKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._Enum
     EVENT_KIND_REPLY_FINISHED: _EventKind.ValueType  # 9
     """The last delta finished a live reply."""
     EVENT_KIND_DELETED: _EventKind.ValueType  # 10
-    """The conversation was deleted. The stream ends."""
+    """The conversation was deleted. The stream ends. Events that had not been
+    sent may have gone with it, and then the version jumps.
+    """
     EVENT_KIND_EXPIRED: _EventKind.ValueType  # 11
-    """The conversation expired. The stream ends."""
+    """The conversation expired. Otherwise as a deletion."""
 
 class EventKind(_EventKind, metaclass=_EventKindEnumTypeWrapper):
     """What caused an event."""
@@ -87,9 +89,11 @@ EVENT_KIND_RUN_CHANGED: EventKind.ValueType  # 8
 EVENT_KIND_REPLY_FINISHED: EventKind.ValueType  # 9
 """The last delta finished a live reply."""
 EVENT_KIND_DELETED: EventKind.ValueType  # 10
-"""The conversation was deleted. The stream ends."""
+"""The conversation was deleted. The stream ends. Events that had not been
+sent may have gone with it, and then the version jumps.
+"""
 EVENT_KIND_EXPIRED: EventKind.ValueType  # 11
-"""The conversation expired. The stream ends."""
+"""The conversation expired. Otherwise as a deletion."""
 global___EventKind = EventKind
 
 class _RunState:

@@ -115,7 +115,7 @@ class UpdateStateRequest(google.protobuf.message.Message):
 
     @property
     def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.state_pb2.StateChange]:
-        """From 1 to 10,000."""
+        """From 1 to 1,000, and with their results at most 3 MiB."""
 
     def __init__(
         self,

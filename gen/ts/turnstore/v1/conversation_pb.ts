@@ -83,7 +83,7 @@ export type Conversation = Message<"turnstore.v1.Conversation"> & {
   status: ConversationStatus;
 
   /**
-   * Stands in GetContext for the messages that it covers. At most 1 MiB.
+   * Stands in GetContext for the messages that it covers. At most 512 KiB.
    *
    * @generated from field: string summary = 9;
    */

@@ -354,14 +354,15 @@ export enum EventKind {
   REPLY_FINISHED = 9,
 
   /**
-   * The conversation was deleted. The stream ends.
+   * The conversation was deleted. The stream ends. Events that had not been
+   * sent may have gone with it, and then the version jumps.
    *
    * @generated from enum value: EVENT_KIND_DELETED = 10;
    */
   DELETED = 10,
 
   /**
-   * The conversation expired. The stream ends.
+   * The conversation expired. Otherwise as a deletion.
    *
    * @generated from enum value: EVENT_KIND_EXPIRED = 11;
    */

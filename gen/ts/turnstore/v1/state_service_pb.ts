@@ -162,7 +162,7 @@ export type UpdateStateRequest = Message<"turnstore.v1.UpdateStateRequest"> & {
   mustExist: boolean;
 
   /**
-   * From 1 to 10,000.
+   * From 1 to 1,000, and with their results at most 3 MiB.
    *
    * @generated from field: repeated turnstore.v1.StateChange changes = 10;
    */

@@ -19,7 +19,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/store/v1/records.proto.
  */
 export const file_turnstore_store_v1_records: GenFile = /*@__PURE__*/
-  fileDesc("CiB0dXJuc3RvcmUvc3RvcmUvdjEvcmVjb3Jkcy5wcm90bxISdHVybnN0b3JlLnN0b3JlLnYxIqgFCgRIZWFkEgsKA3VpZBgBIAEoCRIMCgR0cmVlGAIgASgJEg8KB3ZlcnNpb24YAyABKA0SFQoNZmlyc3RfdmVyc2lvbhgEIAEoDRIPCgdjb21taXRzGAUgASgBEhEKCWxhc3Rfc2xvdBgGIAEoDRIQCghsYXN0X3NlcRgHIAEoARImCgRsZWFmGAggASgLMhgudHVybnN0b3JlLnN0b3JlLnYxLk5vZGUSJgoEYmFzZRgJIAEoCzIYLnR1cm5zdG9yZS5zdG9yZS52MS5CYXNlEg8KB3VzZXJfaWQYCiABKAkSMAoGc3RhdHVzGAsgASgOMiAudHVybnN0b3JlLnYxLkNvbnZlcnNhdGlvblN0YXR1cxIRCgljcmVhdGVfdXMYDCABKAESEQoJdXBkYXRlX3VzGA0gASgBEhIKCm1lc3NhZ2VfdXMYDiABKAESEgoKY2hhbmdlZF9tcxgPIAEoARIOCgZ0dGxfbXMYECABKAESEQoJZXhwaXJlX21zGBEgASgBEg4KBmR1ZV9tcxgSIAEoARISCgpzZXNzaW9uX2lkGBMgASgJEhEKCWFzc2lzdGFudBgUIAEoCRINCgVtb2RlbBgVIAEoCRItCgV1c2FnZRgWIAMoCzIeLnR1cm5zdG9yZS5zdG9yZS52MS5Nb2RlbFVzYWdlEicKBHJ1bnMYFyADKAsyGS50dXJuc3RvcmUuc3RvcmUudjEuTGVhc2USLgoHcmVwbGllcxgYIAMoCzIdLnR1cm5zdG9yZS5zdG9yZS52MS5MaXZlUmVwbHkSGAoQc2V0dGluZ3NfdmVyc2lvbhgZIAEoDRIVCg1zdGF0ZV92ZXJzaW9uGBogASgNEhMKC2xhcmdlX2J5dGVzGBsgASgBEg8KB2xhcmdlc3QYHCABKA0iMQoEQmFzZRIMCgR0cmVlGAEgASgJEgwKBHNsb3QYAiABKA0SDQoFZGVwdGgYAyABKA0i4wIKBE5vZGUSCgoCaWQYASABKAkSDAoEc2xvdBgCIAEoDRIOCgZwYXJlbnQYAyABKA0SDQoFZGVwdGgYBCABKA0SDQoFdHJhaWwYBSADKA0SEQoJZXhjaGFuZ2VzGAYgASgNEhIKCnR1cm5fZGVwdGgYByABKA0SFQoNdHVybl9hbnN3ZXJlZBgIIAEoCBISCgppbl9yZXN1bHRzGAkgASgIEg4KBnN5c3RlbRgKIAEoDRINCgV0b29scxgLIAEoDRIUCgx0b29sc19iZWZvcmUYDCABKA0SDwoHYW5zd2VycxgNIAMoDRISCgpzaWRlX2RlcHRoGA4gASgNEg4KBmFuY2hvchgPIAEoDRIRCglzdHJlYW1pbmcYECABKAgSEwoGZGVsdGFzGBEgASgNSACIAQESJAoEbG9zdBgSIAEoDjIWLnR1cm5zdG9yZS52MS5SdW5TdGF0ZUIJCgdfZGVsdGFzIqsCCgpNb2RlbFVzYWdlEg0KBW1vZGVsGAEgASgJEhQKDGlucHV0X3Rva2VucxgCIAEoAxIZChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoAxIaChJjYWNoZV93cml0ZV90b2tlbnMYBCABKAMSFQoNb3V0cHV0X3Rva2VucxgFIAEoAxIYChByZWFzb25pbmdfdG9rZW5zGAYgASgDEhUKDWNvc3RfbmFub191c2QYByABKAMSEQoJcmVzcG9uc2VzGAggASgNEhYKDmZpcnN0X3Rva2VuX3VzGAkgASgBEhsKE2ZpcnN0X3Rva2VuX3NhbXBsZXMYCiABKA0SFQoNbGFzdF90b2tlbl91cxgLIAEoARIaChJsYXN0X3Rva2VuX3NhbXBsZXMYDCABKA0ibwoFTGVhc2USCgoCaWQYASABKAkSEAoIbGVhc2VfbXMYAiABKAESEAoIc3RhcnRfbXMYAyABKAESEQoJZXhwaXJlX21zGAQgASgBEhAKCGltcGxpY2l0GAUgASgIEhEKCXNpZGVjaGFpbhgGIAEoCCK2AQoJTGl2ZVJlcGx5EgoKAmlkGAEgASgJEgwKBHNsb3QYAiABKA0SDgoGcnVuX2lkGAMgASgJEhIKCm5leHRfaW5kZXgYBCABKA0SDgoGY2h1bmtzGAUgASgNEgwKBHNpemUYBiABKA0SDQoFa2luZHMYByABKAkSDwoHb3Blbl9tcxgIIAEoARIWCg5maXJzdF9kZWx0YV9tcxgJIAEoARIVCg1sYXN0X2RlbHRhX21zGAogASgBIk0KCFNldHRpbmdzEg8KB3ZlcnNpb24YASABKA0SMAoMY29udmVyc2F0aW9uGAIgASgLMhoudHVybnN0b3JlLnYxLkNvbnZlcnNhdGlvbiJDCgVTdGF0ZRIPCgd2ZXJzaW9uGAEgASgNEikKBXN0YXRlGAIgASgLMhoudHVybnN0b3JlLnYxLldvcmtpbmdTdGF0ZSJbCghMb2dFbnRyeRIiCgVldmVudBgBIAEoCzITLnR1cm5zdG9yZS52MS5FdmVudBINCgVhZnRlchgCIAEoDRINCgVhZGRlZBgDIAEoDRINCgVlbmRlZBgEIAMoDSIrCgdPdXRjb21lEg4KBmRpZ2VzdBgBIAEoCRIQCghyZXNwb25zZRgCIAEoDCIUCgRTbG90EgwKBHNsb3QYASABKA0iMAoHTG9zdFJ1bhIlCgVzdGF0ZRgBIAEoDjIWLnR1cm5zdG9yZS52MS5SdW5TdGF0ZSI2CgdMaW5lYWdlEisKCWFuY2VzdG9ycxgBIAMoCzIYLnR1cm5zdG9yZS5zdG9yZS52MS5CYXNlIrgCCgpUcmVlUmVjb3JkEiwKBXN0YXRlGAEgASgOMh0udHVybnN0b3JlLnN0b3JlLnYxLlRyZWVTdGF0ZRIOCgZ0ZW5hbnQYAiABKAkSDgoGZHVlX21zGAMgASgBEiYKBGJhc2UYBCABKAsyGC50dXJuc3RvcmUuc3RvcmUudjEuQmFzZRISCgVyZXBpbhgFIAEoDUgAiAEBEhEKCWVuZHNfbGlmZRgGIAEoCBInCgpsYXN0X2V2ZW50GAcgASgLMhMudHVybnN0b3JlLnYxLkV2ZW50EhcKD2NvbnZlcnNhdGlvbl9pZBgIIAEoCRIPCgd1c2VyX2lkGAkgASgJEhEKCXJlYWRfc2l6ZRgKIAEoDRINCgViZWxvdxgLIAEoDRIOCgZ3YW50ZWQYDCADKA1CCAoGX3JlcGluIhwKCVRvbWJzdG9uZRIPCgdlbnRyaWVzGAEgAygJIs4BCg1TZXNzaW9uUmVjb3JkEg8KB3VzZXJfaWQYASABKAkSEwoLdGVtcGxhdGVfaWQYAiABKAkSEwoLZmllbGRzX2pzb24YAyABKAkSDgoGdHRsX21zGAQgASgBEhEKCWNyZWF0ZV91cxgFIAEoARIRCgl1cGRhdGVfdXMYBiABKAESEQoJZXhwaXJlX21zGAcgASgBEg4KBmR1ZV9tcxgIIAEoARIpCgZjbGFpbXMYCSADKAsyGS50dXJuc3RvcmUuc3RvcmUudjEuQ2xhaW0iQAoFQ2xhaW0SEQoJYXNzaXN0YW50GAEgASgJEhcKD2NvbnZlcnNhdGlvbl9pZBgCIAEoCRILCgN1aWQYAyABKAkqagoJVHJlZVN0YXRlEhoKFlRSRUVfU1RBVEVfVU5TUEVDSUZJRUQQABIXChNUUkVFX1NUQVRFX1JFU0VSVkVEEAESEwoPVFJFRV9TVEFURV9MSVZFEAISEwoPVFJFRV9TVEFURV9ERUFEEANiBnByb3RvMw", [file_turnstore_v1_conversation, file_turnstore_v1_event, file_turnstore_v1_state]);
+  fileDesc("CiB0dXJuc3RvcmUvc3RvcmUvdjEvcmVjb3Jkcy5wcm90bxISdHVybnN0b3JlLnN0b3JlLnYxIqgFCgRIZWFkEgsKA3VpZBgBIAEoCRIMCgR0cmVlGAIgASgJEg8KB3ZlcnNpb24YAyABKA0SFQoNZmlyc3RfdmVyc2lvbhgEIAEoDRIPCgdjb21taXRzGAUgASgBEhEKCWxhc3Rfc2xvdBgGIAEoDRIQCghsYXN0X3NlcRgHIAEoARImCgRsZWFmGAggASgLMhgudHVybnN0b3JlLnN0b3JlLnYxLk5vZGUSJgoEYmFzZRgJIAEoCzIYLnR1cm5zdG9yZS5zdG9yZS52MS5CYXNlEg8KB3VzZXJfaWQYCiABKAkSMAoGc3RhdHVzGAsgASgOMiAudHVybnN0b3JlLnYxLkNvbnZlcnNhdGlvblN0YXR1cxIRCgljcmVhdGVfdXMYDCABKAESEQoJdXBkYXRlX3VzGA0gASgBEhIKCm1lc3NhZ2VfdXMYDiABKAESEgoKY2hhbmdlZF9tcxgPIAEoARIOCgZ0dGxfbXMYECABKAESEQoJZXhwaXJlX21zGBEgASgBEg4KBmR1ZV9tcxgSIAEoARISCgpzZXNzaW9uX2lkGBMgASgJEhEKCWFzc2lzdGFudBgUIAEoCRINCgVtb2RlbBgVIAEoCRItCgV1c2FnZRgWIAMoCzIeLnR1cm5zdG9yZS5zdG9yZS52MS5Nb2RlbFVzYWdlEicKBHJ1bnMYFyADKAsyGS50dXJuc3RvcmUuc3RvcmUudjEuTGVhc2USLgoHcmVwbGllcxgYIAMoCzIdLnR1cm5zdG9yZS5zdG9yZS52MS5MaXZlUmVwbHkSGAoQc2V0dGluZ3NfdmVyc2lvbhgZIAEoDRIVCg1zdGF0ZV92ZXJzaW9uGBogASgNEhMKC2xhcmdlX2J5dGVzGBsgASgBEg8KB2xhcmdlc3QYHCABKA0iMQoEQmFzZRIMCgR0cmVlGAEgASgJEgwKBHNsb3QYAiABKA0SDQoFZGVwdGgYAyABKA0i4wIKBE5vZGUSCgoCaWQYASABKAkSDAoEc2xvdBgCIAEoDRIOCgZwYXJlbnQYAyABKA0SDQoFZGVwdGgYBCABKA0SDQoFdHJhaWwYBSADKA0SEQoJZXhjaGFuZ2VzGAYgASgNEhIKCnR1cm5fZGVwdGgYByABKA0SFQoNdHVybl9hbnN3ZXJlZBgIIAEoCBISCgppbl9yZXN1bHRzGAkgASgIEg4KBnN5c3RlbRgKIAEoDRINCgV0b29scxgLIAEoDRIUCgx0b29sc19iZWZvcmUYDCABKA0SDwoHYW5zd2VycxgNIAMoDRISCgpzaWRlX2RlcHRoGA4gASgNEg4KBmFuY2hvchgPIAEoDRIRCglzdHJlYW1pbmcYECABKAgSEwoGZGVsdGFzGBEgASgNSACIAQESJAoEbG9zdBgSIAEoDjIWLnR1cm5zdG9yZS52MS5SdW5TdGF0ZUIJCgdfZGVsdGFzIqsCCgpNb2RlbFVzYWdlEg0KBW1vZGVsGAEgASgJEhQKDGlucHV0X3Rva2VucxgCIAEoAxIZChFjYWNoZV9yZWFkX3Rva2VucxgDIAEoAxIaChJjYWNoZV93cml0ZV90b2tlbnMYBCABKAMSFQoNb3V0cHV0X3Rva2VucxgFIAEoAxIYChByZWFzb25pbmdfdG9rZW5zGAYgASgDEhUKDWNvc3RfbmFub191c2QYByABKAMSEQoJcmVzcG9uc2VzGAggASgNEhYKDmZpcnN0X3Rva2VuX3VzGAkgASgBEhsKE2ZpcnN0X3Rva2VuX3NhbXBsZXMYCiABKA0SFQoNbGFzdF90b2tlbl91cxgLIAEoARIaChJsYXN0X3Rva2VuX3NhbXBsZXMYDCABKA0ibwoFTGVhc2USCgoCaWQYASABKAkSEAoIbGVhc2VfbXMYAiABKAESEAoIc3RhcnRfbXMYAyABKAESEQoJZXhwaXJlX21zGAQgASgBEhAKCGltcGxpY2l0GAUgASgIEhEKCXNpZGVjaGFpbhgGIAEoCCK2AQoJTGl2ZVJlcGx5EgoKAmlkGAEgASgJEgwKBHNsb3QYAiABKA0SDgoGcnVuX2lkGAMgASgJEhIKCm5leHRfaW5kZXgYBCABKA0SDgoGY2h1bmtzGAUgASgNEgwKBHNpemUYBiABKA0SDQoFa2luZHMYByABKAkSDwoHb3Blbl9tcxgIIAEoARIWCg5maXJzdF9kZWx0YV9tcxgJIAEoARIVCg1sYXN0X2RlbHRhX21zGAogASgBIk0KCFNldHRpbmdzEg8KB3ZlcnNpb24YASABKA0SMAoMY29udmVyc2F0aW9uGAIgASgLMhoudHVybnN0b3JlLnYxLkNvbnZlcnNhdGlvbiJDCgVTdGF0ZRIPCgd2ZXJzaW9uGAEgASgNEikKBXN0YXRlGAIgASgLMhoudHVybnN0b3JlLnYxLldvcmtpbmdTdGF0ZSJbCghMb2dFbnRyeRIiCgVldmVudBgBIAEoCzITLnR1cm5zdG9yZS52MS5FdmVudBINCgVhZnRlchgCIAEoDRINCgVhZGRlZBgDIAEoDRINCgVlbmRlZBgEIAMoDSI8CgdPdXRjb21lEg4KBmRpZ2VzdBgBIAEoCRIQCghyZXNwb25zZRgCIAEoDBIPCgdvbWl0dGVkGAMgAygJIhQKBFNsb3QSDAoEc2xvdBgBIAEoDSIwCgdMb3N0UnVuEiUKBXN0YXRlGAEgASgOMhYudHVybnN0b3JlLnYxLlJ1blN0YXRlIkYKB0xpbmVhZ2USKwoJYW5jZXN0b3JzGAEgAygLMhgudHVybnN0b3JlLnN0b3JlLnYxLkJhc2USDgoGc291cmNlGAIgASgJIuUBCgpUcmVlUmVjb3JkEiwKBXN0YXRlGAEgASgOMh0udHVybnN0b3JlLnN0b3JlLnYxLlRyZWVTdGF0ZRIOCgZ0ZW5hbnQYAiABKAkSDgoGZHVlX21zGAMgASgBEiYKBGJhc2UYBCABKAsyGC50dXJuc3RvcmUuc3RvcmUudjEuQmFzZRISCgVyZXBpbhgFIAEoDUgAiAEBEhEKCWVuZHNfbGlmZRgGIAEoCBIRCglyZWFkX3NpemUYByABKA0SDQoFYmVsb3cYCCABKA0SDgoGd2FudGVkGAkgAygNQggKBl9yZXBpbiJTCglUb21ic3RvbmUSDwoHZW50cmllcxgBIAMoCRInCgpsYXN0X2V2ZW50GAIgASgLMhMudHVybnN0b3JlLnYxLkV2ZW50EgwKBHRyZWUYAyABKAkizgEKDVNlc3Npb25SZWNvcmQSDwoHdXNlcl9pZBgBIAEoCRITCgt0ZW1wbGF0ZV9pZBgCIAEoCRITCgtmaWVsZHNfanNvbhgDIAEoCRIOCgZ0dGxfbXMYBCABKAESEQoJY3JlYXRlX3VzGAUgASgBEhEKCXVwZGF0ZV91cxgGIAEoARIRCglleHBpcmVfbXMYByABKAESDgoGZHVlX21zGAggASgBEikKBmNsYWltcxgJIAMoCzIZLnR1cm5zdG9yZS5zdG9yZS52MS5DbGFpbSJACgVDbGFpbRIRCglhc3Npc3RhbnQYASABKAkSFwoPY29udmVyc2F0aW9uX2lkGAIgASgJEgsKA3VpZBgDIAEoCSpqCglUcmVlU3RhdGUSGgoWVFJFRV9TVEFURV9VTlNQRUNJRklFRBAAEhcKE1RSRUVfU1RBVEVfUkVTRVJWRUQQARITCg9UUkVFX1NUQVRFX0xJVkUQAhITCg9UUkVFX1NUQVRFX0RFQUQQA2IGcHJvdG8z", [file_turnstore_v1_conversation, file_turnstore_v1_event, file_turnstore_v1_state]);
 
 /**
  * The guard of one conversation. Its size does not grow with history.
@@ -639,6 +639,13 @@ export type Outcome = Message<"turnstore.store.v1.Outcome"> & {
    * @generated from field: bytes response = 2;
    */
   response: Uint8Array;
+
+  /**
+   * Settings of the response's conversation that it does not repeat.
+   *
+   * @generated from field: repeated string omitted = 3;
+   */
+  omitted: string[];
 };
 
 /**
@@ -697,6 +704,13 @@ export type Lineage = Message<"turnstore.store.v1.Lineage"> & {
    * @generated from field: repeated turnstore.store.v1.Base ancestors = 1;
    */
   ancestors: Base[];
+
+  /**
+   * The tree that it pinned, for when its own tree's record is damaged.
+   *
+   * @generated from field: string source = 2;
+   */
+  source: string;
 };
 
 /**
@@ -752,26 +766,9 @@ export type TreeRecord = Message<"turnstore.store.v1.TreeRecord"> & {
   endsLife: boolean;
 
   /**
-   * How the conversation went, for subscribers, and who may hear of it.
-   *
-   * @generated from field: turnstore.v1.Event last_event = 7;
-   */
-  lastEvent?: Event | undefined;
-
-  /**
-   * @generated from field: string conversation_id = 8;
-   */
-  conversationId: string;
-
-  /**
-   * @generated from field: string user_id = 9;
-   */
-  userId: string;
-
-  /**
    * How many messages to read at once.
    *
-   * @generated from field: uint32 read_size = 10;
+   * @generated from field: uint32 read_size = 7;
    */
   readSize: number;
 
@@ -779,12 +776,12 @@ export type TreeRecord = Message<"turnstore.store.v1.TreeRecord"> & {
    * While it is being trimmed: slots below this are still to be looked at, and
    * the wanted ones are reached by a branch.
    *
-   * @generated from field: uint32 below = 11;
+   * @generated from field: uint32 below = 8;
    */
   below: number;
 
   /**
-   * @generated from field: repeated uint32 wanted = 12;
+   * @generated from field: repeated uint32 wanted = 9;
    */
   wanted: number[];
 };
@@ -797,15 +794,29 @@ export const TreeRecordSchema: GenMessage<TreeRecord> = /*@__PURE__*/
   messageDesc(file_turnstore_store_v1_records, 13);
 
 /**
- * Index entries that tell watchers of a conversation that went.
+ * Word of a conversation that went, or that left its user.
  *
  * @generated from message turnstore.store.v1.Tombstone
  */
 export type Tombstone = Message<"turnstore.store.v1.Tombstone"> & {
   /**
+   * The index entries that tell watchers.
+   *
    * @generated from field: repeated string entries = 1;
    */
   entries: string[];
+
+  /**
+   * If it went: how, for subscribers, and its last tree.
+   *
+   * @generated from field: turnstore.v1.Event last_event = 2;
+   */
+  lastEvent?: Event | undefined;
+
+  /**
+   * @generated from field: string tree = 3;
+   */
+  tree: string;
 };
 
 /**
