@@ -9,6 +9,9 @@ import { callerLeft, toConnectError } from "./errors.js";
 import type { Gateway } from "./gateway.js";
 import { awaitLateReset } from "./listener.js";
 
+/** Smaller requests arrive too quickly to be worth booking. */
+const BOOKED_BYTES = 256 * 1024;
+
 /** A listener's side of a call. */
 export interface Incoming {
   readonly authorization: string | undefined;
@@ -33,6 +36,8 @@ export class ServerCall implements Call {
   #frames: AsyncIterator<AnyReply> | undefined;
   #ended = false;
   #heldBytes = 0;
+  /** The part of the held bytes that has yet to arrive. */
+  #bookedBytes = 0;
   #frameBytes = 0;
 
   constructor(
@@ -108,11 +113,25 @@ export class ServerCall implements Call {
     if (this.endpoint.streamsOut) this.#end(error);
   }
 
+  /**
+   * Takes room for the rest of a large request, or throws. Counted only as they arrive, many such requests
+   * would each get part of the room, and none would ever be whole.
+   */
+  book(missingBytes: number): void {
+    const bytes = missingBytes - this.#bookedBytes;
+    if (this.#ended || bytes < BOOKED_BYTES) return;
+    this.#gateway.bookBytes(bytes);
+    this.#heldBytes += bytes;
+    this.#bookedBytes += bytes;
+  }
+
   /** Counts request bytes as they arrive or are inflated. Throws when the server holds too many. */
   receive(bytes: number): void {
     if (this.#ended) return;
-    this.#gateway.holdBytes(bytes);
-    this.#heldBytes += bytes;
+    const booked = Math.min(bytes, this.#bookedBytes);
+    this.#gateway.holdBytes(bytes - booked);
+    this.#heldBytes += bytes - booked;
+    this.#bookedBytes -= booked;
     this.#frameBytes += bytes;
     if (this.#interruptRead) this.awaitedSince ??= performance.now();
   }

@@ -117,9 +117,17 @@ export class Gateway {
     if (this.#onIdle && this.#idle) this.#onIdle();
   }
 
-  holdBytes(bytes: number): void {
+  /** Keeps a quarter for small requests, so that slow uploads do not hold up every delta and read. */
+  bookBytes(bytes: number): void {
+    const kept = this.settings.maxQueuedBytes / 4;
+    // With a small setting, a request may need that quarter to get in at all.
+    const needsAll = bytes > this.settings.maxQueuedBytes - kept;
+    this.holdBytes(bytes, needsAll ? 0 : kept);
+  }
+
+  holdBytes(bytes: number, keptBytes = 0): void {
     const max = this.settings.maxQueuedBytes;
-    if (this.queuedBytes + bytes > max) {
+    if (this.queuedBytes + bytes + keptBytes > max) {
       throw overloaded(`the server is at its limit of ${max} request bytes in hand (--max-queued-bytes)`);
     }
     this.queuedBytes += bytes;

@@ -99,12 +99,7 @@ class GrpcExchange implements Incoming {
         return undefined;
       }
     };
-    wire.stream.on("data", (chunk: Buffer) => {
-      this.#unframedBytes += chunk.length;
-      counted(() => call.receive(chunk.length));
-      // The limit that grpc-js keeps is one for all RPCs.
-      if (this.#unframedBytes > FRAME_HEADER_BYTES + endpoint.maxRequestBytes) call.stop(tooLarge(endpoint));
-    });
+    wire.stream.on("data", (chunk: Buffer) => counted(() => this.#count(chunk)));
     if (endpoint.streamsIn) wire.stream.once("aborted", () => call.abandon());
     wire.decompressMessage = (framed, encoding) => {
       this.#unframedBytes -= framed.length;
@@ -134,6 +129,18 @@ class GrpcExchange implements Incoming {
         this.core.outbox.remove(wire.stream);
       },
     });
+  }
+
+  /** grpc-js has seen the chunk, and has taken the messages that it completes. */
+  #count(chunk: Buffer): void {
+    this.#unframedBytes += chunk.length;
+    this.#call.receive(chunk.length);
+    const start = chunk.length - this.#unframedBytes;
+    const arrived = this.#unframedBytes - FRAME_HEADER_BYTES;
+    const length = start >= 0 && arrived >= 0 ? chunk.readUInt32BE(start + 1) : arrived;
+    // The limit that grpc-js keeps is one for all RPCs.
+    if (length > this.endpoint.maxRequestBytes) throw tooLarge(this.endpoint);
+    this.#call.book(length - arrived);
   }
 
   screen(): void {

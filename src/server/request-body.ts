@@ -72,6 +72,7 @@ export class RequestBody {
     const { "content-length": declared, "content-encoding": encoding = "identity" } = this.source.headers;
     const max = call.endpoint.maxRequestBytes;
     if (Number(declared) > max) throw tooLarge(call.endpoint);
+    if (declared) call.book(Number(declared) - this.#size);
     const bytes = await this.#take(max + 1);
     if (bytes.length > max) throw tooLarge(call.endpoint);
     return encoding === "identity" ? bytes : decompress(call, bytes, encoding);
@@ -86,6 +87,7 @@ export class RequestBody {
     }
     const length = envelope.readUInt32BE(1);
     if (length > call.endpoint.maxRequestBytes) throw tooLarge(call.endpoint);
+    call.book(length - this.#size);
     const bytes = await this.#take(length);
     if (bytes.length < length) throw invalid("request", `ends after ${bytes.length} of ${length} bytes`);
     const { "grpc-encoding": grpc, "connect-content-encoding": connect } = this.source.headers;

@@ -113,19 +113,34 @@ describe.each(bothPorts)("%s", (port) => {
     expect((await client.append(say("c"))).version).toBe(2n);
   });
 
-  test("bytes count from their arrival, and are let go with their caller", async () => {
+  test("a large request takes its room at once, leaves some for small ones, and lets it go with its caller", async () => {
     const server = await ownServer({ maxQueuedBytes: MiB });
     const client = connectTo(server, port);
     const unfinished = rawGrpc(urlOf(server, port), "Append");
-    unfinished.write(envelope(Buffer.alloc(700_000), 0, 800_000));
+    unfinished.write(envelope(Buffer.alloc(1000), 0, 700_000));
     await until(async () => expect(await metric(server, "queued_request_bytes")).toBe(700_005));
     const large = say("c", "a".repeat(500_000));
     expect(await failure(client.append(large))).toMatchObject(overloaded("--max-queued-bytes"));
     const zipping = connectTo(server, port, undefined, { sendCompression: compressionGzip });
     expect(await failure(zipping.append(large))).toMatchObject(overloaded("--max-queued-bytes"));
+    expect((await client.append(say("small", "a".repeat(200_000)))).version).toBe(1n);
     unfinished.session?.destroy();
     await until(async () => expect(await metric(server, "queued_request_bytes")).toBe(0));
     expect((await client.append(large)).version).toBe(1n);
+  });
+
+  test("of large requests that arrive side by side, as many as fit get in, and the rest hear at once", async () => {
+    const server = await ownServer({ maxQueuedBytes: 2 * MiB });
+    const whole = frame(AppendRequestSchema, say("c", "a".repeat(700_000)));
+    const streams = Array.from({ length: 6 }, () => rawGrpc(urlOf(server, port), "Append"));
+    const reasons: unknown[] = [];
+    const answered = streams.map(async (stream) => reasons.push((await rawStatus(stream)).reason));
+    for (const stream of streams) stream.write(whole.subarray(0, 1000));
+    await until(() => expect(reasons).toEqual(Array(4).fill("OVERLOADED")));
+    for (const stream of streams) stream.end(whole.subarray(1000));
+    await Promise.all(answered);
+    expect((await server.client.getChain({ conversationId: "c" })).messages).toHaveLength(2);
+    expect(await metric(server, "queued_request_bytes")).toBe(0);
   });
 
   test("a call that needs no credential cannot fill the queue", async () => {
