@@ -256,6 +256,24 @@ test.each(ways)("over %s, a token that has ended is replaced, once", async (_, c
   expect((await failure(frames.done)).reason).toBe(ErrorReason.UNAUTHENTICATED);
 });
 
+test.each(ways)(
+  "over %s, large writes that overfill the server all get in, once",
+  async (_, create, port) => {
+    const small = await startTestServer({ maxQueuedBytes: 4 * 2 ** 20 });
+    onTestFinished(() => small.close());
+    const client = shared.connect({ url: small[port], retryMs: 60_000 }, create);
+    const writes = Array.from({ length: 6 }, () => client.append(say("c", "a".repeat(1_400_000))));
+    expect((await Promise.all(writes)).map(({ version }) => version).sort()).toEqual([
+      1n,
+      2n,
+      3n,
+      4n,
+      5n,
+      6n,
+    ]);
+  },
+);
+
 test("a key is not made twice when the answer is lost", async () => {
   const operatorToken = "o".repeat(32);
   const guarded = await startTestServer({ operatorToken });

@@ -32,8 +32,8 @@ export class Connection {
 
   constructor(origin: string) {
     const session = connect(origin, {
-      // Node refuses streams once a session holds 10 MB, which one large message exceeds.
-      maxSessionMemory: 4_096,
+      // Past this Node refuses streams, and it never stops counting what a refused request left unsent.
+      maxSessionMemory: Number.MAX_SAFE_INTEGER,
       settings: { initialWindowSize: MiB, enablePush: false },
     });
     this.#session = session;

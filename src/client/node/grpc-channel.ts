@@ -10,6 +10,8 @@ import { Connection } from "./connection.js";
 import { type CallListener, envelope, GrpcCall } from "./grpc-call.js";
 import { ridesPipe, WritePipe } from "./write-pipe.js";
 
+const largeBytes = 256 * 1024;
+
 /** gRPC straight on node:http2. */
 export class GrpcChannel implements Channel {
   readonly address: string;
@@ -17,6 +19,8 @@ export class GrpcChannel implements Channel {
   readonly #pathPrefix: string;
   readonly #connections = new Set<Connection>();
   readonly #pipes = new Set<WritePipe>();
+  /** To encode large requests anew for each retry would leave no time to send those that the server took. */
+  readonly #largeBodies = new WeakMap<Message, Buffer>();
   /** The one for the latest credential. The others are finishing. */
   #pipe: WritePipe | undefined;
 
@@ -28,7 +32,8 @@ export class GrpcChannel implements Channel {
 
   unary(method: DescMethod, request: Message, attempt: Attempt): Promise<Message> {
     // A write on the shared stream cannot be called back.
-    if (attempt.signal || !ridesPipe(method)) return this.#alone(method, request, attempt);
+    if (attempt.signal || !ridesPipe(method) || this.#largeBodies.has(request))
+      return this.#alone(method, request, attempt);
     const { headers } = attempt;
     if (this.#pipe?.headers !== headers) {
       this.#pipe?.retire();
@@ -46,7 +51,8 @@ export class GrpcChannel implements Channel {
 
   #alone(method: DescMethod, request: Message, { headers, signal }: Attempt): Promise<Message> {
     return new Promise((resolve, reject) => {
-      const body = encode(method, request);
+      const body = this.#largeBodies.get(request) ?? encode(method, request);
+      if (body.length > largeBytes) this.#largeBodies.set(request, body);
       let response: Message | undefined;
       const abort = signal && (() => call.abort(signal));
       const call = this.#call(method, headers, {
