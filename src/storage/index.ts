@@ -5,7 +5,14 @@ import type { StoreOptions } from "./driver.js";
 import { openDriver } from "./open.js";
 import { isKeyv } from "./wrapper/keyv.js";
 
-export * from "./backend.js";
+export {
+  type Backend,
+  type Commit,
+  type Guard,
+  type Range,
+  REVISION_BYTES,
+  StorageFullError,
+} from "./backend.js";
 export type { StoreOptions } from "./driver.js";
 
 /**
