@@ -2,6 +2,7 @@ import type { MessageInitShape } from "@bufbuild/protobuf";
 import type { Format, Message, Part, UsageSchema } from "../common/api.js";
 import type { Input } from "./input.js";
 import type { JsonObject } from "./json.js";
+import type { Steps } from "./pace.js";
 import type { Place } from "./parts.js";
 import type { Remainders } from "./remainder.js";
 import type { Writing } from "./writing.js";
@@ -77,5 +78,5 @@ export interface Dialect {
   /** Whether it can write reasoning, media, text or an opaque block of its own there. */
   accepts(part: Part, place: Place, strict: boolean): boolean;
   /** The messages hold only parts that it accepts. */
-  write(messages: readonly Message[], out: Writing): JsonObject;
+  write(messages: readonly Message[], out: Writing): Steps<JsonObject>;
 }

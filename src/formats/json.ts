@@ -1,5 +1,6 @@
 import { limits } from "../common/limits.js";
 import { invalid, overLimit, quote, TurnstoreError } from "../domain/errors.js";
+import type { Steps } from "./pace.js";
 
 // JSON that loses nothing. JSON.parse rounds big integers, respells numbers and moves integer-like keys
 // first; the lossless parsers on npm mend the numbers but still build plain objects.
@@ -141,6 +142,22 @@ export function stringifyJson(value: Json): string {
   if (Array.isArray(value)) return `[${value.map(stringifyJson).join(",")}]`;
   if (!isObject(value)) return JSON.stringify(value);
   return `{${Array.from(value, ([key, member]) => `${JSON.stringify(key)}:${stringifyJson(member)}`).join(",")}}`;
+}
+
+/** As `stringifyJson`, pausing between the items of the object's lists. */
+export function* stringifyBody(body: JsonObject): Steps<string> {
+  const members: string[] = [];
+  for (const [key, value] of body) {
+    const items: string[] = [];
+    for (const item of Array.isArray(value) ? value : []) {
+      items.push(stringifyJson(item));
+      yield;
+    }
+    members.push(
+      `${JSON.stringify(key)}:${Array.isArray(value) ? `[${items.join(",")}]` : stringifyJson(value)}`,
+    );
+  }
+  return `{${members.join(",")}}`;
 }
 
 export function isObject(value: Json | undefined): value is JsonObject {

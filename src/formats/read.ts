@@ -9,6 +9,7 @@ import {
   Role,
   UsageSchema,
 } from "../common/api.js";
+import { checkCount } from "../domain/checks.js";
 import { formatOf } from "./detect.js";
 import type { Dialect, Reply } from "./dialect.js";
 import { dialectOf } from "./dialects/index.js";
@@ -30,14 +31,17 @@ export interface ProviderRead {
 /**
  * Reads a request body, a list of messages, one message, a string, or a response object. The same JSON
  * always gives equal messages. Their ids are empty, as are those of calls and results that came with none.
+ * A list of over `most` entries is refused before the time is spent on reading them.
  */
-export function readProvider(format: Format, json: string): ProviderRead {
+export function readProvider(format: Format, json: string, most = Number.POSITIVE_INFINITY): ProviderRead {
   const dialect = dialectOf(format, "provider.format");
   const notes: Note[] = [];
   let replaced = false;
   const value = parseJson(json, FIELD, () => {
     replaced = true;
   });
+  const list = isObject(value) ? value.get(dialect.listKey) : value;
+  if (Array.isArray(list)) checkCount(FIELD, list.length, most);
   if (replaced) notes.push(note(NoteKind.TEXT_REPLACED, "A lone surrogate was stored as U+FFFD."));
   const read = readAny(dialect, new Input(value, FIELD), notes);
   if (read.messages.some(({ parts }) => parts.some(({ kind }) => kind.case === "opaque"))) {

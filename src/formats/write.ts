@@ -3,6 +3,7 @@ import type { Dialect } from "./dialect.js";
 import { dialectOf } from "./dialects/index.js";
 import { type JsonObject, stringifyJson } from "./json.js";
 import { capNotes } from "./notes.js";
+import { atOnce, type Steps } from "./pace.js";
 import { holdsCalls } from "./parts.js";
 import { fieldsObject } from "./remainder.js";
 import { writable } from "./writable.js";
@@ -20,7 +21,7 @@ export function writeProvider(
   const dialect = dialectOf(format);
   const notes: Note[] = [];
   const kept = messages.flatMap((message) => writable(dialect, message, false, notes) ?? []);
-  const body = writeBody(dialect, kept, fieldsIn(format, fields), false, notes);
+  const body = atOnce(writeBody(dialect, kept, fieldsIn(format, fields), false, notes));
   return { json: stringifyJson(body), notes: capNotes(notes) };
 }
 
@@ -30,29 +31,30 @@ export function fieldsIn(format: Format, fields: readonly ProviderFields[]): Jso
 }
 
 /** The messages must have been through `writable`. */
-export function writeBody(
+export function* writeBody(
   dialect: Dialect,
   messages: readonly Message[],
   fields: JsonObject,
   strict: boolean,
   notes: Note[],
-): JsonObject {
-  const joined = joinNeighbours(dialect, messages, strict);
-  const body = dialect.write(joined, new Writing(dialect, strict, joined, notes, fields));
+): Steps<JsonObject> {
+  const joined = yield* joinNeighbours(dialect, messages, strict);
+  const body = yield* dialect.write(joined, new Writing(dialect, strict, joined, notes, fields));
   for (const [key, value] of fields) if (!body.has(key)) body.set(key, value);
   return body;
 }
 
 /** One format has a message for each call or result, where another needs a step's calls or results in one. */
-function joinNeighbours(
+function* joinNeighbours(
   { joins, own, rules }: Dialect,
   messages: readonly Message[],
   strict: boolean,
-): Message[] {
+): Steps<Message[]> {
   const joined: Message[] = [];
   let last: Message | undefined;
   let afterCalls = false;
   for (const message of messages) {
+    yield;
     const { role } = message;
     if (role === Role.SYSTEM && rules.liftsSystem?.(message)) {
       joined.push(message);

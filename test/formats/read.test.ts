@@ -368,3 +368,7 @@ test.each(formats)(
     expect(accepted).toBeGreaterThan(30);
   },
 );
+
+test("a list that is too long is refused before its entries are read", () => {
+  expect(() => readProvider(Format.OPENAI_CHAT, '{"messages":[1,2,3]}', 2)).toThrow("over the limit of 2");
+});

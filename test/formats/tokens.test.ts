@@ -3,6 +3,8 @@ import { countTokens, encodeChat } from "gpt-tokenizer/encoding/o200k_base";
 import { expect, test } from "vitest";
 import { ErrorReason, Format } from "../../src/common/api.js";
 import { countText } from "../../src/formats/context/tokens.js";
+import { dialectOf } from "../../src/formats/dialects/index.js";
+import { Writing } from "../../src/formats/writing.js";
 import { hasSharedData } from "../support/needs.js";
 import {
   A,
@@ -10,6 +12,7 @@ import {
   contextFrom,
   contextOf,
   dataFiles,
+  formats,
   linesOf,
   media,
   result,
@@ -76,6 +79,12 @@ test("a large result without a space is counted in pieces, and only once", async
   const count = () => contextFrom(source, Format.OPENAI_CHAT);
   expect(await turnsDuring(count)).toBeGreaterThan(10);
   expect(await turnsDuring(count)).toBeLessThan(10);
+});
+
+test.each(formats)("writing %s can pause after every message", (_, format) => {
+  const messages = stored(Array.from({ length: 50 }, () => [U("Q"), A("A")]).flat());
+  const dialect = dialectOf(format);
+  expect([...dialect.write(messages, new Writing(dialect, true, messages))]).toHaveLength(100);
 });
 
 test("counting a 10 MB result stops once it is over the budget", async () => {

@@ -1,8 +1,8 @@
 import { type Message, MessageStatus, type Part, Role } from "../../common/api.js";
 import { holdsToolResults } from "../../common/turns.js";
+import { breathe } from "../pace.js";
 import { holdsCalls, isCall, isResult, type ResultPart, Stacks } from "../parts.js";
 import type { ChainSource } from "../source.js";
-import { breathe } from "./pace.js";
 
 const FIRST_READ = 8;
 const LARGEST_READ = 128;

@@ -10,14 +10,14 @@ import {
   Role,
 } from "../../common/api.js";
 import { dialectOf } from "../dialects/index.js";
-import { stringifyJson } from "../json.js";
+import { stringifyBody, stringifyJson } from "../json.js";
 import { capNotes, note } from "../notes.js";
+import { breathe, paced } from "../pace.js";
 import { isResult, newMessage, textPart } from "../parts.js";
 import type { ChainSource } from "../source.js";
 import { fieldsIn, writeBody } from "../write.js";
 import { assemble } from "./assemble.js";
-import { mendCalls } from "./mend.js";
-import { breathe } from "./pace.js";
+import { mendCalls } from "./call-ids.js";
 import { Thinking } from "./thinking.js";
 import { countMessages, countOnce, REPLY_TOKENS } from "./tokens.js";
 import { type Terms, type Window, WindowFinder } from "./window.js";
@@ -63,16 +63,17 @@ export async function buildContext(
   };
   const window = await new WindowFinder(terms).find();
 
+  await breathe();
   const cut = await describeCut(source, window, floor, notes);
   if (request.cutId && request.cutId !== cut.cutId) {
     notes.push(note(NoteKind.CUT_MOVED, "The window no longer begins at the given cut_id.", cut.cutId));
   }
+  await breathe();
   const messages = assemble(terms, window, summary, notes);
   const tokenCount = REPLY_TOKENS + toolTokens + (await countMessages(messages));
-  await breathe();
-  const body = writeBody(dialect, mendCalls(dialect, messages, notes), tools, true, notes);
-  await breathe();
-  const json = stringifyJson(body);
+  const mended = await paced(mendCalls(dialect, messages, notes));
+  const body = await paced(writeBody(dialect, mended, tools, true, notes));
+  const json = await paced(stringifyBody(body));
   const thinkingMark = thinking.markOf(window.opening, window.pieces);
   return create(GetContextResponseSchema, { json, tokenCount, thinkingMark, notes: capNotes(notes), ...cut });
 }

@@ -3,6 +3,7 @@ import { limits } from "../../common/limits.js";
 import { overLimit } from "../../domain/errors.js";
 import type { Dialect } from "../dialect.js";
 import { objectsIn } from "../json.js";
+import { atOnce } from "../pace.js";
 import { writeBody } from "../write.js";
 import type { Block } from "./blocks.js";
 import { type Mended, mendBlock } from "./mend.js";
@@ -48,7 +49,7 @@ export class Scales {
       throw overLimit("max_tokens", "the context would be over 64 MiB; set a lower budget");
     }
     if (this.countsEntries && block.kind !== "system") {
-      const body = writeBody(dialect, mended.messages, new Map(), true, []);
+      const body = atOnce(writeBody(dialect, mended.messages, new Map(), true, []));
       piece.entries = objectsIn(body.get(dialect.listKey)).length;
     }
     return piece;

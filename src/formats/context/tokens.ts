@@ -1,6 +1,6 @@
 import type { Media, Message, Part, ProviderFields } from "../../common/api.js";
 import { isImage, isTextFile } from "../media.js";
-import { breathe } from "./pace.js";
+import { breathe } from "../pace.js";
 import { Tokenizer } from "./tokenizer.js";
 
 /** What OpenAI's chat models add around each message, and before the reply. */
@@ -60,7 +60,10 @@ export async function countMessages(
   limit = Number.POSITIVE_INFINITY,
 ): Promise<number> {
   let tokens = 0;
-  for (const { parts } of messages) tokens += MESSAGE_TOKENS + (await countParts(parts, limit - tokens));
+  for (const { parts } of messages) {
+    tokens += MESSAGE_TOKENS + (await countParts(parts, limit - tokens));
+    await breathe();
+  }
   return tokens;
 }
 

@@ -1,11 +1,11 @@
 import { ErrorReason, type Message, OpenCalls, Role } from "../../common/api.js";
 import { fieldError, quote } from "../../domain/errors.js";
 import type { Dialect } from "../dialect.js";
+import { breathe } from "../pace.js";
 import { isCall, readableText } from "../parts.js";
 import type { ChainSource } from "../source.js";
 import { type Block, loneBlock, Walk } from "./blocks.js";
 import { placeholder } from "./mend.js";
-import { breathe } from "./pace.js";
 import { repeats, repeatsIn } from "./prompts.js";
 import { type Piece, Scales, type Weight } from "./scales.js";
 import type { Opening, Thinking } from "./thinking.js";

@@ -5,6 +5,7 @@ import { digest } from "../digest.js";
 import { Input } from "../input.js";
 import { isObject, type Json, type JsonObject, object, stringifyJson } from "../json.js";
 import { ANY_FILE, isPortable, typeOf, urlOf, urlPart } from "../media.js";
+import type { Steps } from "../pace.js";
 import {
   callPart,
   isResult,
@@ -145,7 +146,7 @@ function accepts(part: Part, place: Place, strict: boolean): boolean {
   return !isObject(block) || block.get("state") !== "input-streaming";
 }
 
-function write(messages: readonly Message[], out: Writing): JsonObject {
+function* write(messages: readonly Message[], out: Writing): Steps<JsonObject> {
   const entries: JsonObject[] = [];
   const ids = new Set<string>();
   const toolParts = new Map<Part | undefined, JsonObject>();
@@ -165,6 +166,7 @@ function write(messages: readonly Message[], out: Writing): JsonObject {
   };
 
   for (const message of out.each(messages)) {
+    yield;
     for (const result of message.parts.filter(isResult)) {
       let toolPart = toolParts.get(out.callOf(result));
       if (!toolPart) {

@@ -16,6 +16,7 @@ import {
   urlOf,
   urlPart,
 } from "../media.js";
+import type { Steps } from "../pace.js";
 import {
   callPart,
   isResult,
@@ -174,11 +175,12 @@ function accepts(part: Part, place: Place): boolean {
   return own.owns(part) || isPortable(kind.value);
 }
 
-function write(messages: readonly Message[], out: Writing): JsonObject {
+function* write(messages: readonly Message[], out: Writing): Steps<JsonObject> {
   const [first] = messages;
   const system = first && own.has(first, SYSTEM) ? readableText(first.parts) : undefined;
   const entries: Json[] = [];
   for (const message of out.each(system === undefined ? messages : messages.slice(1))) {
+    yield;
     // A tool message holds results and approvals, and nothing else.
     const forTool = (part: Part) =>
       isResult(part) || (message.role === Role.TOOL && part.kind.case === "opaque");

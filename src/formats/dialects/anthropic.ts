@@ -17,6 +17,7 @@ import {
   PDF,
   typeOf,
 } from "../media.js";
+import type { Steps } from "../pace.js";
 import {
   callPart,
   type Place,
@@ -163,10 +164,11 @@ function halfOf(block: Input): Half | undefined {
   return id && (answers || type.endsWith("_tool_use")) ? { id, answers, resumes: true } : undefined;
 }
 
-function write(messages: readonly Message[], out: Writing): JsonObject {
+function* write(messages: readonly Message[], out: Writing): Steps<JsonObject> {
   const prompts: Message[] = [];
   const entries: JsonObject[] = [];
   for (const message of out.each(messages)) {
+    yield;
     const misplaced = out.strict && (entries.at(-1)?.get("role") ?? "assistant") === "assistant";
     if (message.role !== Role.SYSTEM || !(liftsSystem(message) || misplaced)) {
       entries.push(writeMessage(message, out));

@@ -3,6 +3,7 @@ import type { Dialect, Reply } from "../dialect.js";
 import type { Input } from "../input.js";
 import { isObject, type Json, type JsonObject, object, stringifyJson } from "../json.js";
 import { ANY_IMAGE, base64Of, fromBase64, mediaPart, typeOf } from "../media.js";
+import type { Steps } from "../pace.js";
 import {
   callPart,
   isCall,
@@ -158,10 +159,11 @@ function mimeTypeOf(media: Media): string | undefined {
   return type && type !== ANY_IMAGE ? type : undefined;
 }
 
-function write(messages: readonly Message[], out: Writing): JsonObject {
+function* write(messages: readonly Message[], out: Writing): Steps<JsonObject> {
   const prompts: Message[] = [];
   const contents: Json[] = [];
   for (const message of out.each(messages)) {
+    yield;
     if (message.role === Role.SYSTEM) {
       if (contents.length > 0)
         out.note(NoteKind.CONTENT_MOVED, "A later system message joined the system prompt.");

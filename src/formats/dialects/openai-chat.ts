@@ -18,6 +18,7 @@ import {
   urlOf,
   urlPart,
 } from "../media.js";
+import type { Steps } from "../pace.js";
 import {
   type CallPart,
   callPart,
@@ -181,9 +182,10 @@ function accepts(part: Part, place: Place, strict: boolean): boolean {
   return typeOf(media) === PDF || AUDIO_FORMATS.has(typeOf(media));
 }
 
-function write(messages: readonly Message[], out: Writing): JsonObject {
+function* write(messages: readonly Message[], out: Writing): Steps<JsonObject> {
   const entries: Json[] = [];
   for (const message of out.each(messages)) {
+    yield;
     const results = message.parts.filter(isResult);
     for (const result of results) entries.push(writeResult(result, out));
     const moved = results.flatMap(({ kind }) => kind.value.parts.filter((part) => mustMove(part, out)));

@@ -17,6 +17,7 @@ import {
   urlOf,
   urlPart,
 } from "../media.js";
+import type { Steps } from "../pace.js";
 import {
   callPart,
   isCall,
@@ -185,7 +186,7 @@ interface Item {
   message: Message;
 }
 
-function write(messages: readonly Message[], out: Writing): JsonObject {
+function* write(messages: readonly Message[], out: Writing): Steps<JsonObject> {
   const [first] = messages;
   const instructs =
     first?.role === Role.SYSTEM &&
@@ -193,8 +194,10 @@ function write(messages: readonly Message[], out: Writing): JsonObject {
     first.parts.every((part) => readable(part) && !own.owns(part));
   const rest = instructs ? messages.slice(1) : messages;
   const items: Item[] = [];
-  for (const message of out.each(rest))
+  for (const message of out.each(rest)) {
+    yield;
     for (const json of writeItems(message, out)) items.push({ json, message });
+  }
   const [only] = rest;
   const bare = !out.strict && only && rest.length === 1 && own.has(only, Mark.bare);
   return object({

@@ -1,0 +1,59 @@
+import { type Message, type Note, NoteKind, type ToolCall } from "../../common/api.js";
+import { quote } from "../../domain/errors.js";
+import type { Dialect } from "../dialect.js";
+import { digest } from "../digest.js";
+import { note } from "../notes.js";
+import type { Steps } from "../pace.js";
+import { type CallPart, changeCall, changeResult, isCall, isResult } from "../parts.js";
+import { answered } from "./mend.js";
+
+/** Fits the shortest limit on a call id, with a suffix. */
+const ID_STEM_LENGTH = 30;
+
+/**
+ * Makes call ids and tool names ones that the provider takes. A new id derives from the call's place in its
+ * message, so it is the same in every window.
+ */
+export function* mendCalls(
+  { rules }: Dialect,
+  messages: readonly Message[],
+  notes: Note[],
+): Steps<Message[]> {
+  const used = new Set<string>();
+  const rewritten = new Map<ToolCall | undefined, ToolCall>();
+
+  const mendCall = (call: CallPart, message: Message, index: number): CallPart => {
+    const stored = call.kind.value;
+    let { id, name } = stored;
+    for (let attempt = 0; !id || used.has(id) || rules.callId?.test(id) === false; attempt++) {
+      const seed = JSON.stringify([stored.id, message.id, index, attempt]);
+      id = `${plain(stored.id || "call", ID_STEM_LENGTH)}_${digest(seed, 8)}`;
+    }
+    used.add(id);
+    if (rules.toolName?.test(name) === false) name = plain(name, 64);
+    if (id === stored.id && name === stored.name) return call;
+    const text = `The call ${quote(stored.id)} to ${quote(stored.name)} is sent as ${quote(id)} to ${quote(name)}.`;
+    notes.push(note(NoteKind.CALL_REWRITTEN, text, message.id, stored.id));
+    const changed = changeCall(call, { id, name });
+    rewritten.set(stored, changed.kind.value);
+    return changed;
+  };
+
+  const mended: Message[] = [];
+  for (const message of messages) {
+    if (rules.idsMayRepeat && message.parts.some(isResult)) used.clear();
+    const parts = message.parts.map((part, index) => {
+      if (isCall(part)) return mendCall(part, message, index);
+      if (!isResult(part)) return part;
+      const call = rewritten.get(answered.get(part.kind.value));
+      return call ? changeResult(part, { callId: call.id, name: call.name }) : part;
+    });
+    mended.push({ ...message, parts });
+    yield;
+  }
+  return mended;
+}
+
+function plain(text: string, length: number): string {
+  return text.slice(0, length).replace(/[^\w-]/g, "_");
+}
