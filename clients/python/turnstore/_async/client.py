@@ -170,7 +170,7 @@ class AsyncTurnstore:
         opened = await self.conversations.Append(request)
         opening.id = opened.message_ids[0]
         async with self._write(
-            opened.conversation_id or conversation_id, opened.uid, opening, lease
+            opened.conversation_id or conversation_id, opened.uid, opening, lease, opened.run_id
         ) as reply:
             yield reply
 
@@ -190,9 +190,9 @@ class AsyncTurnstore:
 
     @asynccontextmanager
     async def _write(
-        self, conversation_id: str, uid: str, message: pb.Message, lease: float
+        self, conversation_id: str, uid: str, message: pb.Message, lease: float, run_id: str = ""
     ) -> AsyncIterator[AsyncReply]:
-        reply = AsyncReply(self._channel, conversation_id, uid, message, lease)
+        reply = AsyncReply(self._channel, conversation_id, uid, message, lease, run_id)
         try:
             yield reply
         except BaseException as error:

@@ -33,11 +33,18 @@ class AsyncReply:
     """
 
     def __init__(
-        self, channel: AsyncChannel, conversation_id: str, uid: str, message: pb.Message, lease: float
+        self,
+        channel: AsyncChannel,
+        conversation_id: str,
+        uid: str,
+        message: pb.Message,
+        lease: float,
+        run_id: str,
     ) -> None:
         self.conversation_id = conversation_id
         self.message_id = message.id
         self._uid = uid
+        self._run_id = run_id
         self._patience = lease
         self._renew_seconds = min(lease / 3, _RENEW_SECONDS)
         patient = replace(channel, timeout=max(channel.timeout, lease), retry_for=lambda: self._patience)
@@ -170,6 +177,7 @@ class AsyncReply:
                 conversation_id=self.conversation_id,
                 message_id=self.message_id,
                 expected_uid=self._uid,
+                run_id=self._run_id,
                 index=self._index,
                 deltas=self._unanswered,
                 finish=finish,

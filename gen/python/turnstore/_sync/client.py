@@ -171,7 +171,7 @@ class Turnstore:
         opened = self.conversations.Append(request)
         opening.id = opened.message_ids[0]
         with self._write(
-            opened.conversation_id or conversation_id, opened.uid, opening, lease
+            opened.conversation_id or conversation_id, opened.uid, opening, lease, opened.run_id
         ) as reply:
             yield reply
 
@@ -191,9 +191,9 @@ class Turnstore:
 
     @contextmanager
     def _write(
-        self, conversation_id: str, uid: str, message: pb.Message, lease: float
+        self, conversation_id: str, uid: str, message: pb.Message, lease: float, run_id: str = ""
     ) -> Iterator[Reply]:
-        reply = Reply(self._channel, conversation_id, uid, message, lease)
+        reply = Reply(self._channel, conversation_id, uid, message, lease, run_id)
         try:
             yield reply
         except BaseException as error:
