@@ -1,4 +1,6 @@
 import { LRUCache } from "lru-cache";
+import { unseal } from "../storage/envelope.js";
+import { treeKeys } from "../storage/layout.js";
 import { MessageRecord } from "./message-record.js";
 
 type Cached = MessageRecord | Uint8Array;
@@ -7,9 +9,15 @@ type Cached = MessageRecord | Uint8Array;
 const sizeOf = (cached: Cached): number =>
   400 + (cached instanceof MessageRecord ? 2 * cached.payload.length : cached.length);
 
-/** Records that never change, so that nothing has to invalidate them. Only reads fill it. */
+const READ_TREES = 4096;
+
+/**
+ * Records that never change, so that nothing has to invalidate them. Reads fill it. A write does only if it
+ * follows a read of its conversation, as a turn's does: the next read will want what it wrote.
+ */
 export class RecordCache {
   readonly #records: LRUCache<string, Cached>;
+  readonly #readTrees = new LRUCache<string, true>({ max: READ_TREES });
   hits = 0;
   misses = 0;
 
@@ -31,5 +39,21 @@ export class RecordCache {
 
   set(key: string, cached: Cached): void {
     this.#records.set(key, cached);
+  }
+
+  noteRead(tree: string): void {
+    this.#readTrees.set(tree, true);
+  }
+
+  /** Takes the values of a commit that is durable. */
+  noteWritten(tree: string, puts: ReadonlyMap<string, Uint8Array>): void {
+    if (!this.#readTrees.delete(tree)) return;
+    const prefix = treeKeys.messages(tree);
+    for (const [key, value] of puts) {
+      if (!key.startsWith(prefix)) continue;
+      // A copy, because the value shares a pool's memory.
+      const record = new MessageRecord(new Uint8Array(unseal(key, value)));
+      if (!record.node.streaming) this.set(key, record);
+    }
   }
 }

@@ -75,6 +75,7 @@ export class View {
     wrap: (payload: Uint8Array) => [value: Value, final: boolean],
   ): Promise<(Value | undefined)[]> {
     const { cache } = this.records;
+    if (!this.uncommitted) cache.noteRead(this.head.tree);
     const unread: number[] = [];
     const values = keys.map((key, index) => {
       const own = this.uncommitted?.lookUp(key);

@@ -230,6 +230,7 @@ export class Writer {
     const after = head && written && { value: head, revision: new Uint8Array(revisionOf(written)) };
     if (after) this.#heads.set(address.key, after);
     else this.#heads.delete(address.key);
+    if (commit && head) this.#parts.cache.noteWritten(head.tree, commit.puts);
     if (commit) this.#parts.announce(address, before, after);
     return commit !== undefined;
   }
