@@ -94,12 +94,20 @@ describe("a page or a frame ends before 3 MiB", () => {
 
   test("in listings of conversations", async () => {
     const { api, open, named, id: sessionId } = world();
-    for (const assistant of "abcd")
-      await open(named(assistant)).create({ sessionId, assistant, summary: filler(MiB) });
+    for (const assistant of "abcdefgh")
+      await open(named(assistant)).create({ sessionId, assistant, summary: filler(512 * KiB) });
     const all = await pages(api.listConversations, { sessionId });
     expect(largest("listConversations", all)).toBeLessThan(PAGE);
-    expect(all.flatMap(({ conversations }) => conversations)).toHaveLength(4);
+    expect(all.flatMap(({ conversations }) => conversations)).toHaveLength(8);
     expect(largest("getSession", [await api.getSession({ sessionId })])).toBeLessThan(PAGE);
+  });
+
+  test("or, in an export with the largest settings and state, before the 4 MiB that stock clients accept", async () => {
+    const { chat } = world();
+    const providerFields = [{ format: Format.GEMINI, json: `{"a":${json(MiB - 6)}}` }];
+    await chat.create({ summary: filler(512 * KiB), metadataJson: json(64 * KiB), providerFields });
+    await chat.add([user(filler(MiB))], { stateChanges: [variable("v", 2 * MiB - KiB)] });
+    expect(largest("exportConversation", await collect(chat.exportConversation()))).toBeLessThan(4 * MiB);
   });
 
   test("but holds one message at least", async () => {
@@ -117,7 +125,7 @@ describe("limits", () => {
     const writes = [
       ["title", 4 * KiB, (size) => chat.set({ title: `é${filler(size - 2)}` })],
       ["tags", 64, (size) => chat.set({ tags: range(size).map(String) })],
-      ["summary", MiB, (size) => chat.set({ summary: filler(size) })],
+      ["summary", 512 * KiB, (size) => chat.set({ summary: filler(size) })],
       ["metadata_json", 64 * KiB, (size) => chat.set({ metadataJson: json(size) })],
       ["messages[0].metadata_json", 64 * KiB, (size) => chat.add([user("u", { metadataJson: json(size) })])],
       ["messages[0].model", 256, (size) => chat.add([user("u", { model: filler(size) })])],
@@ -126,7 +134,7 @@ describe("limits", () => {
         64 * KiB,
         (size) => api.putSession({ session: { id, fieldsJson: `{"a":${json(size - 6)}}` } }),
       ],
-      ["changes", 10_000, (size) => chat.apply(...range(size).map(() => change("incrementSequence")))],
+      ["changes", 1000, (size) => chat.apply(...range(size).map(() => change("incrementSequence")))],
     ];
     for (const [field, limit, write] of writes) {
       await write(limit);

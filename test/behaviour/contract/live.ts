@@ -131,6 +131,16 @@ export function runs(it) {
     await refused(chat.renewRun({ runId: first.id }), "RUN_CANCELLED");
   });
 
+  it("fences a cancelled writer's deltas off a new reply of the same id", async ({ chat }) => {
+    const { runId } = await chat.add([live("a")]);
+    await chat.replaceMessages({ erase: true, ifBusy: IfBusy.CANCEL });
+    const next = await chat.add([live("a")]);
+    const stale = chat.appendDelta({ messageId: "a", runId, deltas: words("old") });
+    expect((await refused(stale, "RUN_CANCELLED")).runId).toBe(runId);
+    await chat.appendDelta({ messageId: "a", runId: next.runId, deltas: words("new") });
+    expect(await chat.texts()).toEqual(["new"]);
+  });
+
   it("is found lapsed by a sweep, and a subscriber hears of it", async ({ api, chat, clock }) => {
     clock.advance(100 * SECOND);
     await api.sweep({});

@@ -109,8 +109,14 @@ export function sessions(it) {
 
   it("is purged with its conversations, those from before it had a user too", async ({ api, chat, id }) => {
     await chat.add([user("u")], { create: { sessionId: id, assistant: "a" } });
+    const others = await api.createConversation({
+      conversation: { sessionId: id, assistant: "b", userId: "other" },
+    });
     await api.putSession({ session: { id, userId: id } });
     expect(await api.purge({ userId: id })).toMatchObject({ sessions: 1, conversations: 1 });
+    expect(await api.getConversation({ conversationId: others.conversation.id })).toMatchObject({
+      conversation: { userId: "other" },
+    });
     await missing(chat.get());
   });
 

@@ -4,7 +4,7 @@ import { expect } from "vitest";
 import { ErrorReason, EventKind, MessageStatus, RunState } from "../../../src/common/api.js";
 import { collect, invalid, reading, refused, sending } from "../calls.js";
 import { change, idsOf, live, ms, range, result, seconds, talk, textOf, user, words } from "../messages.js";
-import { SECOND } from "../world.js";
+import { HOUR, SECOND } from "../world.js";
 
 const versions = (events) => events.map(({ version }) => Number(version));
 
@@ -123,6 +123,21 @@ export function subscriptions(it) {
       expect(await stream.event()).toMatchObject({ kind: EventKind.DELETED, uid, version: 2n });
       expect(await stream.next()).toBeUndefined();
     }
+  });
+
+  it("gives a cursor its last event for 24 hours after the sweep", async ({ chat, clock }) => {
+    await chat.add(talk("u"));
+    const { cursor, uid } = await chat.getChain();
+    await chat.deleteConversation({ requestId: "bye" });
+    await chat.add(talk("v"));
+    const afterSweep = async (wait: number) => {
+      clock.advance(wait);
+      await chat.sweep();
+      return chat.events({ cursor });
+    };
+    const last = { kind: EventKind.DELETED, uid, version: 2n, requestId: "bye" };
+    expect(await afterSweep(24 * HOUR)).toMatchObject([last]);
+    await refused(afterSweep(HOUR), "CURSOR_EXPIRED");
   });
 
   it("tells of a lapse and of expiry with nobody reading or sweeping", async ({ chat, clock }) => {

@@ -117,6 +117,17 @@ export function usage(it) {
     expect([totals, ...totals.byModel].flatMap(means)).toEqual([2000, 15_000, 500, 10_000, 5000, 20_000]);
   });
 
+  it("counts usage that is added to a message that was read back, once", async ({ chat }) => {
+    for (const erase of [false, true]) {
+      await chat.add([assistant("a")]);
+      const messages = await chat.chain();
+      messages.push({ ...messages.pop(), usage: figures(1n) });
+      for (const _ of range(2)) await chat.replaceMessages({ messages, erase });
+      expect((await chat.chain()).at(-1).usage).toMatchObject(figures(1n));
+      expect((await chat.get()).usage).toMatchObject(figures(erase ? 2n : 1n));
+    }
+  });
+
   it("counts models past the first 100 under the empty name", async ({ chat }) => {
     await chat.add(range(103).map((index) => spending(1n, { model: `m${index}` })));
     const { byModel, inputTokens } = (await chat.get()).usage;

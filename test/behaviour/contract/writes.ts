@@ -242,6 +242,16 @@ export function retries(it) {
     expect(await chat.texts()).toEqual(["creates", "extends"]);
   });
 
+  it("gives back no summary that an erase has removed", async ({ chat }) => {
+    await chat.add(talk("u"));
+    await chat.set({ summary: "A secret", summaryThroughId: "u" });
+    const rename = () => chat.updateConversation({ conversation: { title: "T" }, requestId: "r" });
+    const first = await rename();
+    expect(await rename()).toEqual(first);
+    await chat.replaceMessages({ erase: true });
+    expect((await rename()).conversation).toMatchObject({ version: 3n, summary: "" });
+  });
+
   it("refuses a request id with other content, but not after a refusal", async ({ chat }) => {
     await chat.add([user("u")]);
     await refused(chat.add([result("none")], { requestId: "r" }), "ORPHAN_TOOL_RESULT");
