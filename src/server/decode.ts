@@ -6,6 +6,7 @@ import { invalid, overLimit, quote, TurnstoreError } from "../domain/errors.js";
 import type { ServerCall } from "./call.js";
 import type { Endpoint } from "./endpoint.js";
 import { messageOf } from "./errors.js";
+import { jsonFault } from "./json-fault.js";
 
 /** Two bytes on the wire can become an object of hundreds, so the size alone does not bound the memory. */
 const MAX_VALUES = 1_000_000;
@@ -44,12 +45,20 @@ export function decodeRequest(schema: DescMessage, bytes: Uint8Array, json: bool
       throw overLimit("request", `holds more than ${MAX_VALUES} values; send it in smaller pieces`);
     }
     return json
-      ? fromJsonString(schema, bytes.length > 0 ? utf8.decode(bytes) : "{}")
+      ? decodeJson(schema, bytes.length > 0 ? utf8.decode(bytes) : "{}")
       : fromBinary(schema, bytes, { readUnknownFields: false });
   } catch (error) {
     if (error instanceof TurnstoreError) throw error;
     const cause = messageOf(error).replace(/\p{Cc}+/gu, " ");
     throw invalid("request", json ? cause : `is not a binary ${schema.typeName}: ${cause}`);
+  }
+}
+
+function decodeJson(schema: DescMessage, text: string): Message {
+  try {
+    return fromJsonString(schema, text);
+  } catch (error) {
+    throw jsonFault(schema, JSON.parse(text)) ?? error;
   }
 }
 

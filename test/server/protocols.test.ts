@@ -214,6 +214,32 @@ describe("plain HTTP", () => {
     ["an unknown field", '{"conversationId":"a","expectedHead":"x"}', "expectedHead"],
     ["broken JSON", '{"conversationId":', "JSON"],
     ["a wrong type", '{"conversationId":5}', "conversation_id"],
+    [
+      "a provider's role",
+      '{"messages":[{},{"role":"user"}]}',
+      "messages[1].role: must be one of ROLE_SYSTEM, ROLE_USER",
+    ],
+    ["a provider's field", '{"messages":[{"content":"x"}]}', 'JSON goes in "provider"'],
+    ["a string for a part", '{"messages":[{"parts":["x"]}]}', "messages[0].parts[0]: must be an object"],
+    ["one message for a list", '{"messages":{}}', "messages: must be an array"],
+    [
+      "two kinds in a part",
+      '{"messages":[{"parts":[{"text":"a","json":"1"}]}]}',
+      "json: is set together with text",
+    ],
+    ["JSON that is not text", '{"provider":{"json":[]}}', "provider.json: must be a string that holds"],
+    [
+      "a bare number of seconds",
+      '{"create":{"ttl":90}}',
+      'create.ttl: must be a number of seconds, such as "90s"',
+    ],
+    ["a wrong item of a list", '{"create":{"tags":["a",5]}}', "create.tags[1]: expected string"],
+    ["a list for the request", "[]", "request: must be an object"],
+    [
+      "nesting without end",
+      `{"messages":[{${'"parts":[{"toolResult":{'.repeat(5000)}${"}}]".repeat(5000)}}]}`,
+      "depth",
+    ],
     ["bytes that are not UTF-8", Buffer.from('{"conversationId":"\xff"}', "latin1"), "utf-8"],
     ["a huge unknown key", `{"${"é".repeat(100_000)}":1}`, "éé…"],
   ])("refuses %s", async (_name, body, named) => {
