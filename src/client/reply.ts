@@ -288,8 +288,8 @@ export class ReplyWriter {
   }
 
   async #send(index: number, deltas: Delta[] = [], finish?: FinishInit): Promise<AppendDeltaResponse> {
-    const { conversationId, messageId } = this;
-    const request = { conversationId, messageId, index, deltas, finish, expectedUid: this.#uid };
+    const { conversationId, messageId, runId } = this;
+    const request = { conversationId, messageId, runId, index, deltas, finish, expectedUid: this.#uid };
     const response = await this.#calls.appendDelta(request, { retryMs: this.#lease.retryMs });
     // A request that adds no delta passes for a resend, whoever ended the message.
     const expected = finish ? finish.status || MessageStatus.COMPLETE : MessageStatus.STREAMING;

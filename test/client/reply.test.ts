@@ -254,6 +254,28 @@ describe("a reply", () => {
     }
   });
 
+  test("cannot write into a later reply that has taken its id", async () => {
+    const request = { conversationId: freshId(), message: { id: "answer" } };
+    const client = shared.connect();
+    const { conversationId } = request;
+    // With no answer to its subscription, the first writer learns nothing until it writes.
+    const blind = (next) => (call) => (call.stream ? new Promise(() => {}) : next(call));
+    const transport = createConnectTransport({ baseUrl: shared.server.url, interceptors: [blind] });
+    const first = await shared.connect({ transport }).startReply(request);
+    await client.replaceMessages({
+      conversationId,
+      messages: [userMessage("Anew")],
+      erase: true,
+      ifBusy: IfBusy.CANCEL,
+    });
+    await client.reply(request, async (second) => {
+      first.text("Stale");
+      expect((await failure(first.flush())).reason).toBe(ErrorReason.RUN_CANCELLED);
+      second.text("Fresh");
+    });
+    expect(await shared.texts(conversationId)).toEqual(["Anew", "Fresh"]);
+  });
+
   test("renews its run while the model is silent, with no new version", async () => {
     const conversationId = freshId();
     const reply = await shared.connect().startReply({ conversationId, lease: durationFromMs(1_500) });
