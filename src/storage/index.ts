@@ -15,6 +15,9 @@ export {
 } from "./backend.js";
 export type { StoreOptions } from "./driver.js";
 
+/** Each new Keyv around an adapter would leave a listener on it. */
+const opened = new WeakSet<Keyv>();
+
 /**
  * Opens a store for the engine: a folder, a URL, or any keyv adapter. The Keyv returned reads records as the
  * bytes that were committed and throws when the store fails. `disconnect()` closes it.
@@ -25,10 +28,11 @@ export async function openStore(
 ): Promise<Keyv> {
   const { timeoutMs = 5000, allowEviction = false } = options;
   if (!(timeoutMs > 0 && timeoutMs < 2 ** 31)) throw new RangeError("timeoutMs must be a positive number");
+  if (isKeyv(target) && opened.has(target)) return target;
   const isModule = typeof target === "string" && target.startsWith("module:");
   const source = isModule ? await (await import("./wrapper/module.js")).loadAdapter(target) : target;
   const store = capable(source) ?? new DriverAdapter(await openDriver(source, { timeoutMs, allowEviction }));
-  return new Keyv({
+  const keyv = new Keyv({
     store,
     namespace: undefined,
     useKeyPrefix: false,
@@ -36,6 +40,8 @@ export async function openStore(
     deserialize: undefined,
     throwOnErrors: true,
   });
+  opened.add(keyv);
+  return keyv;
 }
 
 /** The adapter behind a Keyv from `openStore`, with its commits, scans and notifications. */

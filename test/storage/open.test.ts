@@ -71,7 +71,8 @@ test("takes a folder with a dot in its name, as a path or a file URL", async () 
 
 test("passes a store that is already open through, and fails its reads once it is closed", async () => {
   const { keyv, backend } = await open("memory:");
-  expect(backendOf(await openStore(keyv))).toBe(backend);
+  expect(await openStore(keyv)).toBe(keyv);
+  expect(backendOf(await openStore(backend))).toBe(backend);
   expect(() => backendOf(new Keyv())).toThrow("openStore");
   await keyv.disconnect();
   await expect(keyv.get("0:a")).rejects.toThrow("closed");
