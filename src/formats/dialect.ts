@@ -41,6 +41,8 @@ export interface Rules {
   keepsResultOrder?: boolean;
   /** A failed call's result may hold no media. */
   textOnlyErrors?: boolean;
+  /** The key under which an opaque block names a call of its own message. */
+  callKey?: string;
   /** Undefined for an opaque block that needs no other. */
   halfOf?(block: Input): Half | undefined;
   /** Whether this system message goes into the system prompt, wherever it stands. */

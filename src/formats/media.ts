@@ -78,14 +78,16 @@ export function urlOf(media: Media): string | undefined {
     : undefined;
 }
 
+export function typeOfBytes(source: Source): string | undefined {
+  const start = source.case === "data" ? bufferOf(source.value).toString("latin1", 0, 12) : "";
+  return BY_FIRST_BYTES.find(([pattern]) => pattern.test(start))?.[1];
+}
+
 /** Its type as given, else as its first bytes or its name suggest. May be empty or `image/*`. */
 export function typeOf({ mediaType, source, filename }: Media): string {
   if (mediaType && mediaType !== ANY_IMAGE) return mediaType;
-  const start = source.case === "data" ? bufferOf(source.value).toString("latin1", 0, 12) : "";
   const name = filename || (source.case === "url" ? (source.value.split(/[?#]/, 1)[0] ?? "") : "");
-  const guess =
-    BY_FIRST_BYTES.find(([pattern]) => pattern.test(start))?.[1] ??
-    BY_EXTENSION.get(name.slice(name.lastIndexOf(".") + 1).toLowerCase());
+  const guess = typeOfBytes(source) ?? BY_EXTENSION.get(name.slice(name.lastIndexOf(".") + 1).toLowerCase());
   return guess && (!mediaType || guess.startsWith("image/")) ? guess : mediaType;
 }
 

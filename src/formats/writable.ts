@@ -1,7 +1,7 @@
 import { Format, type Message, MessageStatus, type Note, NoteKind, type Part } from "../common/api.js";
 import type { Dialect } from "./dialect.js";
 import { tryParseJson } from "./json.js";
-import { bufferOf, isTextFile, urlPart } from "./media.js";
+import { bufferOf, isImage, isTextFile, typeOf, typeOfBytes, urlPart } from "./media.js";
 import { note } from "./notes.js";
 import { changeResult, isResult, type Place, placeOf, signerOf, textPart } from "./parts.js";
 
@@ -42,12 +42,18 @@ export function writable(
       case "reasoning":
         if (place === "assistant" && accepted()) break;
         return leaveOut(NoteKind.REASONING_LEFT_OUT, `Reasoning that ${name} did not sign was left out.`);
-      case "media":
+      case "media": {
+        const mediaType = strict && isImage(kind.value) && typeOfBytes(kind.value.source);
+        if (mediaType && mediaType !== typeOf(kind.value)) {
+          notes.push(note(NoteKind.MEDIA_TYPE_CORRECTED, `An image's bytes are ${mediaType}.`, message.id));
+          return convert({ ...part, kind: { case: "media", value: { ...kind.value, mediaType } } }, place);
+        }
         if (accepted()) break;
         if (!isTextFile(kind.value))
           return leaveOut(NoteKind.MEDIA_LEFT_OUT, `Media that ${name} cannot take there was left out.`);
         notes.push(note(NoteKind.CONTENT_MOVED, "A text file was written as text.", message.id));
         return convert(textPart(bufferOf(kind.value.source.value).toString()), place);
+      }
       case "text":
         if (accepted()) break;
         return leaveOut(NoteKind.EMPTY_LEFT_OUT, "An empty text was left out.");

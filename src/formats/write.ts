@@ -7,7 +7,7 @@ import { atOnce, type Steps } from "./pace.js";
 import { holdsCalls } from "./parts.js";
 import { fieldsObject } from "./remainder.js";
 import { writable } from "./writable.js";
-import { Mark, Writing } from "./writing.js";
+import { type Gap, Mark, Writing } from "./writing.js";
 
 /**
  * Writes messages as a request body, with the fields that were stored in that format. What came in this
@@ -37,9 +37,10 @@ export function* writeBody(
   fields: JsonObject,
   strict: boolean,
   notes: Note[],
+  gap?: Gap,
 ): Steps<JsonObject> {
   const joined = yield* joinNeighbours(dialect, messages, strict);
-  const body = yield* dialect.write(joined, new Writing(dialect, strict, joined, notes, fields));
+  const body = yield* dialect.write(joined, new Writing(dialect, strict, joined, notes, fields, gap));
   for (const [key, value] of fields) if (!body.has(key)) body.set(key, value);
   return body;
 }

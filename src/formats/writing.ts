@@ -21,6 +21,9 @@ export const Mark = {
   file: "file",
 } as const;
 
+/** What a context lacks before its messages: whole turns, or also the first steps of its first turn. */
+export type Gap = "turns" | "steps" | undefined;
+
 /** One pass of a writer. A strict one makes a context, and may depart from the original to be valid. */
 export class Writing {
   private readonly calls: Map<Part, CallPart>;
@@ -33,6 +36,7 @@ export class Writing {
     readonly notes: Note[] = [],
     /** The request's other fields. */
     readonly fields: JsonObject = new Map(),
+    readonly gap: Gap = undefined,
   ) {
     this.calls = pairCalls(messages);
   }

@@ -122,3 +122,42 @@ describe("OpenAI Responses", () => {
     expect(list).toEqual([user("Q"), reasoning, ...rest]);
   });
 });
+
+describe("behind a cut", () => {
+  test("a Responses call loses its item id with the reasoning of an earlier step", async () => {
+    const reasoning = (id) => ({ type: "reasoning", id, summary: [] });
+    const step = (n) => [
+      { type: "function_call", id: `fc_${n}`, call_id: `c${n}`, name: "f", arguments: "{}" },
+      { type: "function_call_output", call_id: `c${n}`, output: "r" },
+    ];
+    const history = [user("Q"), reasoning("rs_1"), ...step(1), ...step(2), reasoning("rs_3"), ...step(3)];
+    const { list, kinds } = await repaired(RESPONSES, history, { maxMessages: 6 });
+    expect([list.flatMap(({ id }) => id ?? []), list[1].call_id, kinds]).toEqual([
+      ["rs_3", "fc_3"],
+      "c2",
+      ["STEPS_CUT", "FIELD_LEFT_OUT"],
+    ]);
+  });
+
+  test("an Anthropic citation that counts the request's documents goes", async () => {
+    const web = { type: "web_search_result_location", url: "https://example.com", encrypted_index: "e" };
+    const cited = (...citations) => ({ type: "text", text: "A", ...(citations.length > 0 && { citations }) });
+    const document = { type: "char_location", document_index: 0 };
+    const history = [user("Old"), user("Q"), assistant(cited(document), cited(document, web)), user("Q")];
+    expect((await repaired(ANTHROPIC, history)).list).toEqual(history);
+    const { list } = await repaired(ANTHROPIC, history, { maxMessages: 3 });
+    expect(list[1]).toEqual(assistant(cited(), cited(web)));
+  });
+});
+
+test.each([
+  ["image/jpeg", "iVBORw0KGgo=", "image/png"],
+  ["image/jpg", "/9j/4A==", "image/jpeg"],
+])("an image that is labelled %s goes to Anthropic as what it is", async (label, data, media_type) => {
+  const image = { type: "image_url", image_url: { url: `data:${label};base64,${data}` } };
+  const { body, kinds } = await contextOf(read(Format.OPENAI_CHAT, user([image])).messages, ANTHROPIC);
+  expect([body.messages[0].content[0].source, kinds]).toEqual([
+    { type: "base64", media_type, data },
+    ["MEDIA_TYPE_CORRECTED"],
+  ]);
+});

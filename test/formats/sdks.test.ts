@@ -2,16 +2,16 @@ import { spawnSync } from "node:child_process";
 import { mkdirSync, mkdtempSync, rmSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
-import { convertToModelMessages, generateText, validateUIMessages } from "ai";
+import { convertToModelMessages, generateText, jsonSchema, validateUIMessages } from "ai";
 import { MockLanguageModelV3 } from "ai/test";
 import fc from "fast-check";
 import { expect, onTestFinished, test } from "vitest";
-import { Format } from "../../src/common/api.js";
+import { Format, OpenCalls } from "../../src/common/api.js";
 import { readProvider } from "../../src/formats/index.js";
 import { hasSharedData } from "../support/needs.js";
 import { bodies } from "./bodies.js";
 import { histories } from "./histories.js";
-import { contextOf, dataFiles, formats, linesOf, written } from "./support.js";
+import { contextOf, dataFiles, formats, linesOf, read, U, written } from "./support.js";
 
 const recorded = hasSharedData()
   ? dataFiles.flatMap(([file, format]) =>
@@ -47,28 +47,43 @@ test("what the writers make has the official SDKs' request types", async () => {
   const folder = mkdtempSync(join(root, ".cache", "request-types-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   const lines = [];
+  // What came in a format goes back with its caller's own fields, which its SDK need not know. So such a
+  // line may fail, if the line with its original does.
+  const originals = new Map();
   for (const [, format] of formats) {
     lines.push(
       `type Request${format} = ${REQUEST_TYPES[format]};`,
       "// @ts-expect-error",
       `({ wrong: 1 }) satisfies Request${format};`,
     );
-    // What came in a format goes back with its caller's own fields, which its SDK need not know.
-    for (const { messages } of samples.filter(({ origin }) => origin !== format)) {
+    for (const { origin, messages } of samples) {
       const page = JSON.stringify(written(format, messages));
-      for (const json of new Set([page, (await contextOf(messages, format)).json]))
+      const bodies = new Set([page, (await contextOf(messages, format)).json]);
+      if (origin === format) {
+        const later = [...messages, U("More")];
+        for (const maxMessages of [0, 6]) bodies.add((await contextOf(later, format, { maxMessages })).json);
+      }
+      const original = lines.length + 1;
+      for (const json of bodies) {
         lines.push(`(${json}) satisfies Request${format};`);
+        if (origin === format) originals.set(lines.length, original);
+      }
     }
   }
   writeFileSync(join(folder, "requests.ts"), lines.join("\n"));
   const compilerOptions = { strict: true, noEmit: true, skipLibCheck: true, module: "preserve", types: [] };
   writeFileSync(join(folder, "tsconfig.json"), JSON.stringify({ compilerOptions, files: ["requests.ts"] }));
-  const { stdout, stderr, status } = spawnSync(
-    process.execPath,
-    [join(root, "typescript/bin/tsc"), "-p", folder],
-    { encoding: "utf8" },
-  );
-  expect({ output: (stdout + stderr).slice(0, 4_000), status }).toEqual({ output: "", status: 0 });
+  const { stdout, stderr } = spawnSync(process.execPath, [join(root, "typescript/bin/tsc"), "-p", folder], {
+    encoding: "utf8",
+  });
+  const errors = (stdout + stderr).split(/\n(?=\S)/).filter(Boolean);
+  const lineOf = (error) => Number(/requests\.ts\((\d+),/.exec(error)?.[1]);
+  const failed = new Set(errors.map(lineOf));
+  const ours = errors.filter((error) => !failed.has(originals.get(lineOf(error))));
+  expect(ours.join("\n").slice(0, 4_000)).toBe("");
+  // Such as the original with `reasoning_content`; but they must stay the exception.
+  expect(failed.size).toBeGreaterThan(0);
+  expect(failed.size).toBeLessThan(originals.size / 2);
 });
 
 function generate(prompt) {
@@ -99,6 +114,36 @@ test("the AI SDK takes our model messages", async () => {
     { role: "assistant", content: [{ type: "tool-call", toolCallId: "c", toolName: "f", input: {} }] },
   ];
   await expect(generate({ messages: open })).rejects.toThrow(/missing/i);
+});
+
+test("the AI SDK runs an approved call once, even if its id repeats", async () => {
+  const asked = (approvalId) => [
+    { role: "user", content: "Pay" },
+    {
+      role: "assistant",
+      content: [
+        { type: "tool-call", toolCallId: "c", toolName: "pay", input: { approvalId } },
+        { type: "tool-approval-request", approvalId, toolCallId: "c" },
+      ],
+    },
+    { role: "tool", content: [{ type: "tool-approval-response", approvalId, approved: true }] },
+  ];
+  const output = { type: "text", value: "Paid" };
+  const paid = { role: "tool", content: [{ type: "tool-result", toolCallId: "c", toolName: "pay", output }] };
+  const runs = async (history) => {
+    const ran = [];
+    const execute = ({ approvalId }) => ran.push(approvalId);
+    const tools = { pay: { inputSchema: jsonSchema({}), needsApproval: true, execute } };
+    const { messages } = read(Format.AI_SDK, history);
+    await generate({
+      tools,
+      ...(await contextOf(messages, Format.AI_SDK, { openCalls: OpenCalls.KEEP })).body,
+    });
+    return ran;
+  };
+  expect(await runs(asked("first"))).toEqual(["first"]);
+  expect(await runs([...asked("first"), paid])).toEqual([]);
+  expect(await runs([...asked("first"), paid, ...asked("second")])).toEqual(["second"]);
 });
 
 test("the AI SDK validates our UI messages, and takes them once converted", async () => {

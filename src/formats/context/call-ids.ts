@@ -2,9 +2,11 @@ import { type Message, type Note, NoteKind, type ToolCall } from "../../common/a
 import { quote } from "../../domain/errors.js";
 import type { Dialect } from "../dialect.js";
 import { digest } from "../digest.js";
+import { isObject, type Json } from "../json.js";
 import { note } from "../notes.js";
 import type { Steps } from "../pace.js";
-import { type CallPart, changeCall, changeResult, isCall, isResult } from "../parts.js";
+import { type CallPart, changeCall, changeResult, isCall, isResult, opaquePart } from "../parts.js";
+import { jsonOf } from "../writing.js";
 import { answered } from "./mend.js";
 
 /** Fits the shortest limit on a call id, with a suffix. */
@@ -42,8 +44,18 @@ export function* mendCalls(
   const mended: Message[] = [];
   for (const message of messages) {
     if (rules.idsMayRepeat && message.parts.some(isResult)) used.clear();
+    const ids = new Map<Json | undefined, string>();
     const parts = message.parts.map((part, index) => {
-      if (isCall(part)) return mendCall(part, message, index);
+      if (isCall(part)) {
+        const call = mendCall(part, message, index);
+        ids.set(part.kind.value.id, call.kind.value.id);
+        return call;
+      }
+      if (part.kind.case === "opaque" && rules.callKey) {
+        const block = jsonOf(part);
+        const id = isObject(block) && ids.get(block.get(rules.callKey));
+        return id ? opaquePart(part.kind.value.format, block.set(rules.callKey, id)) : part;
+      }
       if (!isResult(part)) return part;
       const call = rewritten.get(answered.get(part.kind.value));
       return call ? changeResult(part, { callId: call.id, name: call.name }) : part;

@@ -16,6 +16,7 @@ import { breathe, paced } from "../pace.js";
 import { isResult, newMessage, textPart } from "../parts.js";
 import type { ChainSource } from "../source.js";
 import { fieldsIn, writeBody } from "../write.js";
+import type { Gap } from "../writing.js";
 import { assemble } from "./assemble.js";
 import { mendCalls } from "./call-ids.js";
 import { Thinking } from "./thinking.js";
@@ -72,10 +73,15 @@ export async function buildContext(
   const messages = assemble(terms, window, summary, notes);
   const tokenCount = REPLY_TOKENS + toolTokens + (await countMessages(messages));
   const mended = await paced(mendCalls(dialect, messages, notes));
-  const body = await paced(writeBody(dialect, mended, tools, true, notes));
+  const body = await paced(writeBody(dialect, mended, tools, true, notes, gapOf(window)));
   const json = await paced(stringifyBody(body));
   const thinkingMark = thinking.markOf(window.opening, window.pieces);
   return create(GetContextResponseSchema, { json, tokenCount, thinkingMark, notes: capNotes(notes), ...cut });
+}
+
+function gapOf({ opening, pieces }: Window): Gap {
+  if (opening.whole) return undefined;
+  return pieces.find(({ position }) => position === opening.cut)?.kind === "step" ? "steps" : "turns";
 }
 
 /** A summary is a user message: it retells what users and tools wrote, which must not gain a system prompt's authority. */

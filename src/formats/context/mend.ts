@@ -139,7 +139,12 @@ function resultsAndRest(block: Block, results: Part[]): Message[] {
     if (first && after[0]?.parts.some(isResult)) first.parts = [...results, ...first.parts];
     else rest.unshift({ ...newMessage(Role.TOOL, results), id: block.members[0]?.message.id ?? "" });
   }
-  return rest.filter(({ parts }) => parts.length > 0);
+  const [head, ...tail] = rest.filter(({ parts }) => parts.length > 0);
+  if (!head) return [];
+  // The AI SDK runs a call again if it finds the approval in a later message than the result.
+  const joins = ({ role }: Message) => head.role === Role.TOOL && role === Role.TOOL;
+  head.parts = head.parts.concat(tail.filter(joins).flatMap(({ parts }) => parts));
+  return [head, ...tail.filter((message) => !joins(message))];
 }
 
 function mendErrors(dialect: Dialect, message: Message, notes: Note[]): Message {

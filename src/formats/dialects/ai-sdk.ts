@@ -285,7 +285,7 @@ export const aiSdk: Dialect = {
   requiredKeys: ["input", "toolName", "value"],
   joins: ["calls"],
   // The SDK's tools are code, which JSON cannot stand in for.
-  rules: { toolFields: [] },
+  rules: { callKey: "toolCallId", toolFields: [] },
   readReply,
   readSystem,
   readEntry,

@@ -252,8 +252,19 @@ function writeBlock(part: Part, out: Writing): Json {
     case "opaque":
       return out.opaque(part);
     default:
-      return out.block(part, { type: "text", text: readable(part) });
+      return withoutShiftedCitations(out.block(part, { type: "text", text: readable(part) }), out);
   }
+}
+
+/** Some citations name their source by its place in the request, which a cut changes. */
+function withoutShiftedCitations(block: JsonObject, out: Writing): JsonObject {
+  const citations = out.gap ? objectsIn(block.get("citations")) : [];
+  const kept = citations.filter((cited) => !cited.has("document_index") && !cited.has("search_result_index"));
+  if (kept.length === citations.length) return block;
+  out.note(NoteKind.FIELD_LEFT_OUT, "A citation's document may have been cut.");
+  if (kept.length === 0) block.delete("citations");
+  else block.set("citations", kept);
+  return block;
 }
 
 function writeSource(part: Part, media: Media): JsonObject {

@@ -333,13 +333,30 @@ function mendItemIds(items: readonly Item[], out: Writing): Json[] {
     }
     tied = [];
   }
+  if (out.gap === "steps") for (const item of beforeFirstReasoning(items)) untie(item);
   return items.filter((item) => !lost.has(item)).map(({ json }) => json);
+}
+
+/** The first turn's replies whose reasoning, if they had any, was in a step that is cut. */
+function* beforeFirstReasoning(items: readonly Item[]): Iterable<Item> {
+  let begun = false;
+  for (const item of items) {
+    const { role, parts } = item.message;
+    if ((begun && role === Role.USER) || parts.some(({ kind }) => kind.case === "reasoning")) return;
+    if (role !== Role.ASSISTANT) continue;
+    begun = true;
+    if (!isHosted(item.message)) yield item;
+  }
+}
+
+function isHosted({ parts }: Message): boolean {
+  return parts.some((part) => part.kind.case === "opaque" && !isContent(part));
 }
 
 /** Takes an item's id off. False for a hosted tool's item, which cannot do without. */
 function withoutId({ json, message }: Item, out: Writing): boolean {
   if (!isObject(json) || !json.get("id")) return true;
-  if (message.parts.some((part) => part.kind.case === "opaque" && !isContent(part))) {
+  if (isHosted(message)) {
     out.note(NoteKind.OPAQUE_LEFT_OUT, "An item repeats an id, or lacks its reasoning item.", "", message.id);
     return false;
   }

@@ -169,6 +169,8 @@ const (
 	// provider's models refuse that. Add a user message before sending, unless
 	// the model is to go on with its own message.
 	NoteKind_NOTE_KIND_NOTHING_TO_ANSWER NoteKind = 26
+	// An image was sent with the type that its bytes have, not the one given.
+	NoteKind_NOTE_KIND_MEDIA_TYPE_CORRECTED NoteKind = 27
 )
 
 // Enum value maps for NoteKind.
@@ -201,35 +203,37 @@ var (
 		24: "NOTE_KIND_PLACEHOLDER_ADDED",
 		25: "NOTE_KIND_FIELD_LEFT_OUT",
 		26: "NOTE_KIND_NOTHING_TO_ANSWER",
+		27: "NOTE_KIND_MEDIA_TYPE_CORRECTED",
 	}
 	NoteKind_value = map[string]int32{
-		"NOTE_KIND_UNSPECIFIED":         0,
-		"NOTE_KIND_TEXT_REPLACED":       1,
-		"NOTE_KIND_CHOICES_IGNORED":     2,
-		"NOTE_KIND_FORMAT_DOUBTFUL":     3,
-		"NOTE_KIND_MESSAGES_CUT":        4,
-		"NOTE_KIND_STEPS_CUT":           5,
-		"NOTE_KIND_NEWEST_STEP_CUT":     6,
-		"NOTE_KIND_CUT_MOVED":           7,
-		"NOTE_KIND_SUMMARY_USED":        8,
-		"NOTE_KIND_SUMMARY_IGNORED":     9,
-		"NOTE_KIND_RESULT_MOVED":        10,
-		"NOTE_KIND_RESULT_ADDED":        11,
-		"NOTE_KIND_RESULT_WITHOUT_CALL": 12,
-		"NOTE_KIND_CALL_LEFT_OPEN":      13,
-		"NOTE_KIND_CALL_REWRITTEN":      14,
-		"NOTE_KIND_ARGUMENTS_WRAPPED":   15,
-		"NOTE_KIND_REASONING_LEFT_OUT":  16,
-		"NOTE_KIND_SIGNATURE_LEFT_OUT":  17,
-		"NOTE_KIND_SIGNATURE_ADDED":     18,
-		"NOTE_KIND_OPAQUE_LEFT_OUT":     19,
-		"NOTE_KIND_MEDIA_LEFT_OUT":      20,
-		"NOTE_KIND_CONTENT_MOVED":       21,
-		"NOTE_KIND_EMPTY_LEFT_OUT":      22,
-		"NOTE_KIND_UNFINISHED_REPLY":    23,
-		"NOTE_KIND_PLACEHOLDER_ADDED":   24,
-		"NOTE_KIND_FIELD_LEFT_OUT":      25,
-		"NOTE_KIND_NOTHING_TO_ANSWER":   26,
+		"NOTE_KIND_UNSPECIFIED":          0,
+		"NOTE_KIND_TEXT_REPLACED":        1,
+		"NOTE_KIND_CHOICES_IGNORED":      2,
+		"NOTE_KIND_FORMAT_DOUBTFUL":      3,
+		"NOTE_KIND_MESSAGES_CUT":         4,
+		"NOTE_KIND_STEPS_CUT":            5,
+		"NOTE_KIND_NEWEST_STEP_CUT":      6,
+		"NOTE_KIND_CUT_MOVED":            7,
+		"NOTE_KIND_SUMMARY_USED":         8,
+		"NOTE_KIND_SUMMARY_IGNORED":      9,
+		"NOTE_KIND_RESULT_MOVED":         10,
+		"NOTE_KIND_RESULT_ADDED":         11,
+		"NOTE_KIND_RESULT_WITHOUT_CALL":  12,
+		"NOTE_KIND_CALL_LEFT_OPEN":       13,
+		"NOTE_KIND_CALL_REWRITTEN":       14,
+		"NOTE_KIND_ARGUMENTS_WRAPPED":    15,
+		"NOTE_KIND_REASONING_LEFT_OUT":   16,
+		"NOTE_KIND_SIGNATURE_LEFT_OUT":   17,
+		"NOTE_KIND_SIGNATURE_ADDED":      18,
+		"NOTE_KIND_OPAQUE_LEFT_OUT":      19,
+		"NOTE_KIND_MEDIA_LEFT_OUT":       20,
+		"NOTE_KIND_CONTENT_MOVED":        21,
+		"NOTE_KIND_EMPTY_LEFT_OUT":       22,
+		"NOTE_KIND_UNFINISHED_REPLY":     23,
+		"NOTE_KIND_PLACEHOLDER_ADDED":    24,
+		"NOTE_KIND_FIELD_LEFT_OUT":       25,
+		"NOTE_KIND_NOTHING_TO_ANSWER":    26,
+		"NOTE_KIND_MEDIA_TYPE_CORRECTED": 27,
 	}
 )
 
@@ -517,7 +521,7 @@ const file_turnstore_v1_format_proto_rawDesc = "" +
 	"\x10FORMAT_ANTHROPIC\x10\x03\x12\x11\n" +
 	"\rFORMAT_GEMINI\x10\x04\x12\x11\n" +
 	"\rFORMAT_AI_SDK\x10\x05\x12\x14\n" +
-	"\x10FORMAT_AI_SDK_UI\x10\x06*\xbb\x06\n" +
+	"\x10FORMAT_AI_SDK_UI\x10\x06*\xdf\x06\n" +
 	"\bNoteKind\x12\x19\n" +
 	"\x15NOTE_KIND_UNSPECIFIED\x10\x00\x12\x1b\n" +
 	"\x17NOTE_KIND_TEXT_REPLACED\x10\x01\x12\x1d\n" +
@@ -546,7 +550,8 @@ const file_turnstore_v1_format_proto_rawDesc = "" +
 	"\x1aNOTE_KIND_UNFINISHED_REPLY\x10\x17\x12\x1f\n" +
 	"\x1bNOTE_KIND_PLACEHOLDER_ADDED\x10\x18\x12\x1c\n" +
 	"\x18NOTE_KIND_FIELD_LEFT_OUT\x10\x19\x12\x1f\n" +
-	"\x1bNOTE_KIND_NOTHING_TO_ANSWER\x10\x1aB\x9f\x01\n" +
+	"\x1bNOTE_KIND_NOTHING_TO_ANSWER\x10\x1a\x12\"\n" +
+	"\x1eNOTE_KIND_MEDIA_TYPE_CORRECTED\x10\x1bB\x9f\x01\n" +
 	"\x10com.turnstore.v1B\vFormatProtoP\x01Z-turnstore.invalid/go/turnstore/v1;turnstorev1\xa2\x02\x03TXX\xaa\x02\fTurnstore.V1\xca\x02\fTurnstore\\V1\xe2\x02\x18Turnstore\\V1\\GPBMetadata\xea\x02\rTurnstore::V1b\x06proto3"
 
 var (

@@ -153,6 +153,8 @@ class _NoteKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     provider's models refuse that. Add a user message before sending, unless
     the model is to go on with its own message.
     """
+    NOTE_KIND_MEDIA_TYPE_CORRECTED: _NoteKind.ValueType  # 27
+    """An image was sent with the type that its bytes have, not the one given."""
 
 class NoteKind(_NoteKind, metaclass=_NoteKindEnumTypeWrapper):
     """What a note reports. A response holds at most 100 notes of a kind, and then
@@ -249,6 +251,8 @@ NOTE_KIND_NOTHING_TO_ANSWER: NoteKind.ValueType  # 26
 provider's models refuse that. Add a user message before sending, unless
 the model is to go on with its own message.
 """
+NOTE_KIND_MEDIA_TYPE_CORRECTED: NoteKind.ValueType  # 27
+"""An image was sent with the type that its bytes have, not the one given."""
 global___NoteKind = NoteKind
 
 @typing.final
