@@ -1,0 +1,156 @@
+// A checker that cannot fail proves nothing. Here the real engine runs on stores that lie, one for each guarantee.
+import { describe, expect, test } from "vitest";
+import { type Commit, StorageFullError } from "../../src/storage/backend.js";
+import { seal, unseal } from "../../src/storage/envelope.js";
+import { conversationAddress } from "../../src/storage/layout.js";
+import { MemoryDriver } from "../../src/storage/memory.js";
+import { isMessageKey } from "../support/records.js";
+import { type Guarantee, violations } from "./checkers/index.js";
+import { simulate, underFire, type World } from "./harness/simulation.js";
+
+const play = (world: World) => underFire(world, 6000);
+
+const everyNth = (n: number) => {
+  let count = 0;
+  return () => ++count % n === 0;
+};
+
+const rewriting = (change: (commit: Commit) => Partial<Commit>) =>
+  new (class extends MemoryDriver {
+    override commit(commit: Commit) {
+      return super.commit({ ...commit, ...change(commit) });
+    }
+  })();
+
+type Value = Uint8Array | undefined;
+
+const misreading = (change: (key: string, value: Value, read: (key: string) => Promise<Value>) => unknown) =>
+  new (class extends MemoryDriver {
+    override async read(keys: readonly string[]) {
+      const read = async (key: string) => (await super.read([key]))[0];
+      return Promise.all(keys.map(async (key) => change(key, await read(key), read))) as Promise<Value[]>;
+    }
+  })();
+
+/** It acknowledges commits that are not on disk. */
+class Unflushed extends MemoryDriver {
+  readonly #undo: Commit[] = [];
+
+  override async commit(commit: Commit) {
+    const keys = [...commit.puts.keys(), ...commit.deletes];
+    const reading = super.read(keys);
+    if (!(await super.commit(commit))) return false;
+    const old = await reading;
+    this.#undo.push({
+      ...{ guards: [] as never, absent: [] },
+      puts: new Map(keys.flatMap((key, index) => (old[index] ? [[key, old[index]]] : []))),
+      deletes: keys.filter((_, index) => !old[index]),
+      addEntries: commit.removeEntries,
+      removeEntries: commit.addEntries,
+    });
+    return true;
+  }
+
+  async losePower() {
+    for (const undo of this.#undo.slice(-100).reverse()) await super.commit(undo);
+  }
+}
+
+function saysFullAndWrites() {
+  const lies = everyNth(8);
+  return new (class extends MemoryDriver {
+    override async commit(commit: Commit) {
+      const committed = await super.commit(commit);
+      if (committed && [...commit.puts.keys()].some(isMessageKey) && lies()) throw new StorageFullError();
+      return committed;
+    }
+  })();
+}
+
+function readsFromALaggingCopy() {
+  const lags = everyNth(4);
+  const heads = new Map<string, { now: Value; before?: Value }>();
+  return misreading((key, now) => {
+    if (!key.includes(":h/")) return now;
+    if (heads.get(key)?.now !== now) heads.set(key, { now, before: heads.get(key)?.now });
+    return (now && lags() && heads.get(key)?.before) || now;
+  });
+}
+
+function mixesUpTenants() {
+  const slips = everyNth(2);
+  return misreading(async (key, value, read) => {
+    const id = /:h\/two\/(.+)/.exec(key)?.[1];
+    const other = id && slips() && conversationAddress("one", id).key;
+    const theirs = other && (await read(other));
+    return theirs ? seal(key, unseal(other, theirs), true) : value;
+  });
+}
+
+/** The checksum is made anew, as it would be by a fault above the envelope. */
+const dropsNulls = () =>
+  misreading((key, value) => {
+    if (!value || !isMessageKey(key)) return value;
+    const payload = Buffer.from(unseal(key, value)).toString("latin1");
+    return seal(key, Buffer.from(payload.replace("a\0b", "a b"), "latin1"));
+  });
+
+const forgetsRequestIds = () =>
+  rewriting(({ puts }) => ({ puts: new Map([...puts].filter(([key]) => !key.includes("+r"))) }));
+
+const losesTombstones = () =>
+  rewriting(({ addEntries }) => ({ addEntries: addEntries.filter((entry) => !entry.endsWith("/gone")) }));
+
+const keepsMessages = () =>
+  rewriting(({ deletes }) => ({ deletes: deletes.filter((key) => !isMessageKey(key)) }));
+
+describe("each checker fails on a store that", () => {
+  test.each<[string, Guarantee, () => MemoryDriver, RegExp]>([
+    ["says that it is full, and writes", "Atomic", saysFullAndWrites, /which was refused/],
+    ["reads from a copy that lags", "Linearizable", readsFromALaggingCopy, /went back/],
+    ["forgets request ids", "Once", forgetsRequestIds, /applied \d+ writes \d+ times|made versions/],
+    ["loses the index entries of deletions", "Gapless", losesTombstones, /never heard/],
+    ["mixes up tenants", "Isolated", mixesUpTenants, /shows as (one|two):.* and as/],
+    ["turns a null into a space", "Exact", dropsNulls, /changed c\d/],
+    ["does not delete messages", "Freed", keepsMessages, /is stored, and no branch has it/],
+  ])("%s: %s", async (_lie, guarantee, store, expected) => {
+    const { history } = await simulate(1, { store: store(), play });
+    expect(violations(history)[guarantee]).toContainEqual(expect.stringMatching(expected));
+  });
+
+  test("acknowledges before it flushes, and loses power: Durable", async () => {
+    const store = new Unflushed();
+    const { history } = await simulate(1, {
+      store,
+      async play(world) {
+        await play(world);
+        await store.losePower();
+      },
+    });
+    expect(violations(history).Durable).toContainEqual(expect.stringMatching(/ends at version|has lost/));
+  });
+});
+
+// The engine numbers events itself, so no store can make these faults. They are put into a good history.
+test("the checkers find an event that is dropped or doubled, half a write, and a record that is left", async () => {
+  const { history } = await simulate(1, { play });
+  expect(violations(history)).toEqual({});
+  const withChange = <Item>(list: Item[], change: (list: Item[]) => void) => {
+    const before = [...list];
+    change(list);
+    const broken = Object.keys(violations(history));
+    list.splice(0, Infinity, ...before);
+    return broken;
+  };
+  const isEvent = ({ message }) => message.frame?.case === "event";
+  const frames = history.calls.find(({ replies }) => replies.filter(isEvent).length > 4)?.replies ?? [];
+  const at = frames.indexOf(frames.filter(isEvent)[2]);
+  const exported = history.calls.find(
+    ({ phase, method }) => phase === "audit" && method.startsWith("Export"),
+  );
+
+  expect(withChange(frames, (list) => list.splice(at, 1))).toEqual(["Gapless"]);
+  expect(withChange(frames, (list) => list.splice(at, 0, list[at]))).toEqual(["Gapless"]);
+  expect(withChange(exported?.replies[0]?.message.messages, (list) => list.pop())).toEqual(["Atomic"]);
+  expect(withChange(history.leftovers, (list) => list.push("0:stray"))).toEqual(["Freed"]);
+});

@@ -1,0 +1,52 @@
+import { equals } from "@bufbuild/protobuf";
+import {
+  ErrorReason,
+  type Message,
+  MessageSchema,
+  MessageStatus,
+  type SubscribeResponse,
+} from "../../../src/common/api.js";
+import { deltasIn, deltasOf, markOf, replyText } from "../harness/content.js";
+import { describe, type Facts, nameOf, placeOf } from "../harness/facts.js";
+
+const NEVER = [ErrorReason.DATA_LOSS, ErrorReason.INTERNAL, ErrorReason.INVALID_ARGUMENT];
+
+function isAsSent(facts: Facts, read: Message): boolean {
+  const sent = facts.sent.get(markOf(read))?.message;
+  if (!sent) return false;
+  if (sent.status === MessageStatus.STREAMING) {
+    const count = read.status === MessageStatus.COMPLETE ? Infinity : deltasIn(read);
+    return replyText(read) === deltasOf(markOf(read)).slice(0, count).join("");
+  }
+  const { id, seq, parentId, status, createTime, newRoot } = read;
+  const placed = { id: sent.id || id, parentId: sent.parentId || parentId, seq, status, createTime, newRoot };
+  return status === MessageStatus.COMPLETE && equals(MessageSchema, read, { ...sent, ...placed });
+}
+
+/** What was written is what is read, and all of it can be. */
+export function* Exact(facts: Facts): Generator<string> {
+  for (const life of facts.lives.values()) {
+    for (const read of life.reads) {
+      const changed = read.messages.find((message) => !isAsSent(facts, message));
+      if (changed) yield `${nameOf(life)} changed ${markOf(changed)}: ${describe(read)}`;
+    }
+  }
+  for (const call of facts.calls("Subscribe")) {
+    for (const { frame } of call.replies.map(({ message }): SubscribeResponse => message)) {
+      if (frame.case === "reply" && !isAsSent(facts, frame.value))
+        yield `a subscriber of ${placeOf(call)} got a changed ${frame.value.id}`;
+      if (frame.case !== "deltas") continue;
+      const { messageId, index, deltas } = frame.value;
+      if (deltas.some(({ change }, at) => change.value !== deltasOf(messageId)[index + at]))
+        yield `a subscriber of ${placeOf(call)} got changed deltas of ${messageId}`;
+    }
+  }
+  for (const call of facts.history.calls) {
+    const { method, start, failure, replies } = call;
+    const what = `${method} of ${placeOf(call)} at tick ${start}`;
+    if (NEVER.includes(failure?.detail?.reason ?? 0)) yield `${what} failed: ${failure?.message}`;
+    for (const { message } of replies)
+      for (const damage of message.damaged ?? message.damagedIds ?? [])
+        yield `${what} found damage: ${JSON.stringify(damage)}`;
+  }
+}

@@ -1,0 +1,23 @@
+import { Facts } from "../harness/facts.js";
+import type { History } from "../harness/history.js";
+import { Atomic } from "./atomic.js";
+import { Durable } from "./durable.js";
+import { Exact } from "./exact.js";
+import { Freed } from "./freed.js";
+import { Gapless } from "./gapless.js";
+import { Isolated } from "./isolated.js";
+import { Linearizable } from "./linearizable.js";
+import { Once } from "./once.js";
+
+export const checkers = { Durable, Atomic, Linearizable, Once, Gapless, Isolated, Exact, Freed };
+
+export type Guarantee = keyof typeof checkers;
+
+const SHOWN = 3;
+
+/** The first few violations of each guarantee that a history breaks. */
+export function violations(history: History): Partial<Record<Guarantee, string[]>> {
+  const facts = new Facts(history);
+  const found = Object.entries(checkers).map(([name, check]) => [name, [...check(facts)].slice(0, SHOWN)]);
+  return Object.fromEntries(found.filter(([, some]) => some?.length));
+}

@@ -1,0 +1,124 @@
+// Every answer names a version, so there is no order to search for: the versions are the order, and it must
+// agree with real time, with every read, and with each write's conditions.
+import { RunState } from "../../../src/common/api.js";
+import { keptIds } from "../harness/content.js";
+import {
+  afterGreatest,
+  describe,
+  type Facts,
+  type Life,
+  mayHaveApplied,
+  nameOf,
+  placeOf,
+  type Sighting,
+} from "../harness/facts.js";
+
+function* realTime(life: Life): Generator<string> {
+  const reads = life.sightings.filter(({ madeBy }) => madeBy === undefined);
+  // A retry may be answered with what its first attempt did.
+  const writes = life.acks.map((ack) => ({ ...ack, start: ack.write.attempts[0]?.start ?? 0 }));
+  for (const [earlier, later] of afterGreatest(life.sightings, [...reads, ...writes], (s) => s.version)) {
+    if (later.version < earlier.version + (later.madeBy ? 1 : 0))
+      yield `${nameOf(life)} went back: ${describe(earlier)}, and then ${describe(later)}`;
+  }
+}
+
+function* oneOrder(life: Life): Generator<string> {
+  for (const field of ["madeBy", "headId", "title"] as const) {
+    const first = new Map<number, Sighting>();
+    for (const sighting of life.sightings.filter((each) => each[field] !== undefined)) {
+      const other = first.get(sighting.version) ?? sighting;
+      first.set(sighting.version, other);
+      if (other[field] !== sighting[field])
+        yield `${nameOf(life)} has two of one version: ${describe(other)}, and ${describe(sighting)}`;
+    }
+  }
+  const snapshots = life.snapshots.toSorted((a, b) => a.version - b.version);
+  const acks = life.acks.filter(({ write }) => write.journalled).sort((a, b) => a.version - b.version);
+  for (const [index, snapshot] of snapshots.entries()) {
+    const { journal, version } = snapshot;
+    if (snapshots[index - 1]?.journal.some((requestId, at) => journal[at] !== requestId))
+      yield `${nameOf(life)} rewrote its past before ${describe(snapshot)}`;
+    const places = new Map(journal.map((requestId, at) => [requestId, at]));
+    let last = 0;
+    for (const ack of acks) {
+      const at = places.get(ack.write.request.requestId);
+      if (ack.version <= version ? at === undefined || at < last : at !== undefined)
+        yield `${nameOf(life)} puts ${describe(ack)} elsewhere in ${describe(snapshot)}`;
+      last = at ?? last;
+    }
+  }
+}
+
+function* conditions(life: Life): Generator<string> {
+  const heads = new Map(life.sightings.map(({ version, headId }) => [version, headId]));
+  for (const ack of life.acks) {
+    const { expectedUid = life.uid, expectedVersion, expectedHeadId } = ack.write.request;
+    const headBefore = heads.get(ack.version - 1) ?? expectedHeadId;
+    if (
+      expectedUid !== life.uid ||
+      (expectedVersion !== undefined && Number(expectedVersion) !== ack.version - 1) ||
+      (expectedHeadId !== undefined && expectedHeadId !== headBefore)
+    )
+      yield `${nameOf(life)} took a write whose condition did not hold: ${describe(ack)}`;
+  }
+}
+
+/** A run ends once, however many replicas see it lapse. Until then it alone writes, and afterwards never. */
+function* leases(life: Life): Generator<string> {
+  const ends = new Map<string, number>();
+  for (const { runs, version } of life.events) {
+    for (const { runId, state } of runs) {
+      if (state === RunState.STARTED || state === RunState.RENEWED) continue;
+      if ((ends.get(runId) ?? Number(version)) !== Number(version))
+        yield `run ${runId} of ${nameOf(life)} ended twice`;
+      ends.set(runId, Number(version));
+    }
+  }
+  for (const start of life.acks.filter(({ write }) => write.method === "StartRun")) {
+    const runId = start.call.replies[0]?.message.run.id;
+    const end = ends.get(runId) ?? Number.NaN;
+    for (const ack of life.acks) {
+      const { method, request } = ack.write;
+      const movesHead =
+        ["StartRun", "SetHead"].includes(method) || request.messages?.[0]?.sidechain === false;
+      const intrudes = movesHead && ack.version > start.version && ack.version < end;
+      if (request.runId === runId ? ack.version > end : intrudes)
+        yield `run ${runId} of ${nameOf(life)} held versions ${start.version}-${end}, against ${describe(ack)}`;
+    }
+  }
+}
+
+/** An id has one life at a time, and none while it is found missing. One that is kept ends only if deleted. */
+function* succession(facts: Facts): Generator<string> {
+  const lives = [...facts.lives.values()].map((life) => ({
+    uid: life.uid,
+    name: nameOf(life),
+    place: [...life.places][0] ?? "",
+    by: life.sightings.reduce((first, { end }) => Math.min(first, end), Infinity),
+    after: life.sightings.reduce((last, { start }) => Math.max(last, start), 0),
+  }));
+  const absences = facts.absences.map((call) => ({
+    name: `missing for ${call.method} at ticks ${call.start}-${call.end}`,
+    place: placeOf(call),
+    by: call.end,
+    after: call.start,
+  }));
+  const deletions = facts.calls("DeleteConversation").filter(mayHaveApplied);
+  for (const life of lives) {
+    const isKept = keptIds.some((id) => life.place.endsWith(`:${id}`));
+    const deleted = deletions.find(({ request }) => request.expectedUid === life.uid)?.start ?? Infinity;
+    for (const other of [...lives, ...absences]) {
+      if (other === life || other.place !== life.place || life.by > other.after) continue;
+      if (other.by < life.after) yield `${life.name} lived before and after it was ${other.name}`;
+      else if (isKept && deleted > other.by) yield `${life.name} was ${other.name} with no deletion`;
+    }
+  }
+}
+
+/** Each conversation behaves as if one server took its calls one at a time. */
+export function* Linearizable(facts: Facts): Generator<string> {
+  for (const life of facts.lives.values())
+    for (const check of [realTime, oneOrder, conditions, leases]) yield* check(life);
+  yield* succession(facts);
+}

@@ -1,0 +1,35 @@
+import { equals, type Message } from "@bufbuild/protobuf";
+import { ErrorReason } from "../../../src/common/api.js";
+import { describe, type Facts, nameOf } from "../harness/facts.js";
+
+/** The workload never uses an id twice, so a request that is told so has met its own earlier attempt. */
+const MET_ITSELF = [ErrorReason.MESSAGE_EXISTS, ErrorReason.REQUEST_ID_REUSED];
+
+/** However often a request is sent, one life of a conversation applies it once and gives one answer. */
+export function* Once(facts: Facts): Generator<string> {
+  for (const life of facts.lives.values()) {
+    for (const snapshot of life.snapshots) {
+      const applied = Number(snapshot.state?.sequenceNumber ?? 0);
+      if (applied !== snapshot.journal.length)
+        yield `${nameOf(life)} applied ${snapshot.journal.length} writes ${applied} times: ${describe(snapshot)}`;
+    }
+    const versions = new Map<string, number>();
+    for (const { madeBy, version } of life.sightings) {
+      if (!madeBy) continue;
+      if ((versions.get(madeBy) ?? version) !== version)
+        yield `${madeBy} made versions ${versions.get(madeBy)} and ${version} of ${nameOf(life)}`;
+      versions.set(madeBy, version);
+    }
+    const answers = new Map<object, Message>();
+    for (const ack of life.acks) {
+      const answer = { ...ack.call.replies[0]?.message, repeated: false };
+      if (!equals(ack.call.output, answers.get(ack.write) ?? answer, answer))
+        yield `${nameOf(life)} gave another answer to ${describe(ack)}`;
+      answers.set(ack.write, answer);
+    }
+  }
+  for (const [requestId, { attempts }] of facts.writes) {
+    for (const { failure } of attempts)
+      if (MET_ITSELF.includes(failure?.detail?.reason ?? 0)) yield `${requestId}: ${failure?.message}`;
+  }
+}

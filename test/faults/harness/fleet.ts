@@ -1,0 +1,84 @@
+import { Code, ConnectError, type Transport } from "@connectrpc/connect";
+import { openStore } from "../../../src/storage/index.js";
+import type { Random } from "../../support/random.js";
+import { type SpawnedServer, type SpawnOptions, spawnServer } from "../../support/server.js";
+import { dial } from "./api.js";
+import type { History } from "./history.js";
+import { Scenario } from "./scenario.js";
+
+const refuse = () => Promise.reject(new ConnectError("no replica is up", Code.Unavailable));
+
+interface Member {
+  readonly server: SpawnedServer;
+  readonly ports: ReturnType<typeof dial>[];
+}
+
+/** Server processes on one store, behind a balancer that picks a replica and one of its ports for each call. */
+export class Fleet {
+  readonly #members: Member[] = [];
+
+  constructor(
+    readonly options: SpawnOptions,
+    readonly random: Random,
+  ) {}
+
+  get servers(): SpawnedServer[] {
+    return this.#members.map(({ server }) => server);
+  }
+
+  transport(): Transport {
+    const member = this.random.pick(this.#members);
+    return member ? this.random.pick(member.ports).transport : { unary: refuse, stream: refuse };
+  }
+
+  async add(): Promise<void> {
+    const server = await spawnServer(this.options);
+    this.#members.push({ server, ports: [dial(server.url), dial(server.grpcUrl)] });
+  }
+
+  /** Ends the oldest replica. Throws if it had ended by itself. */
+  async remove(signal: "SIGKILL" | "SIGTERM"): Promise<void> {
+    const { server, ports } = this.#members.shift() as Member;
+    const code = await server.kill(signal);
+    for (const { close } of ports) close();
+    if (code !== (signal === "SIGKILL" ? null : 0))
+      throw new Error(`A replica exited with ${code}: ${server.output.stderr.slice(-2000)}`);
+  }
+
+  async close(): Promise<void> {
+    await Promise.all(this.servers.map(() => this.remove("SIGTERM")));
+  }
+
+  /** The history of a load that lasts as long as `faults`. It leaves the store empty. */
+  async record(clients: number, faults: (scenario: Scenario) => Promise<void>): Promise<History> {
+    const { random, options } = this;
+    const scenario = new Scenario({
+      random,
+      tenants: ["default"],
+      pauseMs: 20,
+      transport: () => this.transport(),
+    });
+    try {
+      await scenario.follow();
+      await scenario.load(clients, () => faults(scenario));
+      await scenario.audit();
+    } finally {
+      await scenario.stopFollowing();
+    }
+    const keyv = await openStore(options.store, { timeoutMs: 30_000 });
+    await scenario.tearDown(keyv).finally(() => keyv.disconnect());
+    return scenario.history;
+  }
+
+  /** Kills the only server so many times, each while writes are on their way, and starts it again. */
+  recordKills(kills: number): Promise<History> {
+    return this.record(12, async (scenario) => {
+      for (let round = 0; round < kills; round++) {
+        await scenario.acknowledged(40 + this.random.below(120));
+        await this.remove("SIGKILL");
+        await this.add();
+      }
+      await scenario.acknowledged(20);
+    });
+  }
+}

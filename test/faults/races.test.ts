@@ -1,0 +1,195 @@
+// Interleavings that chance seldom finds: one replica is held at a chosen call to the store while another goes on.
+import { describe, expect, onTestFinished, test } from "vitest";
+import { EventKind, Format } from "../../src/common/api.js";
+import { type Api, streamOf } from "./harness/api.js";
+import { outcome, said, twoReplicas } from "./harness/replicas.js";
+
+const conversationId = "c";
+const MESSAGE_ID = /\/n[^/]+$/;
+const HEAD = /:h\//;
+const HOUR_MS = 3_600_000;
+
+function frames<Frame>(open: (options: { signal: AbortSignal }) => AsyncIterable<Frame>) {
+  const leaving = new AbortController();
+  onTestFinished(() => leaving.abort());
+  const iterator = open({ signal: leaving.signal })[Symbol.asyncIterator]();
+  return async (): Promise<Frame> => (await iterator.next()).value;
+}
+
+describe("a call that an erase and a sweep overtake", () => {
+  const messages = ["a", "b", "c"].map((id) => said(id, { id }));
+
+  test.each<[string, (api: Api) => Promise<unknown>]>([
+    ["GetMessage", (api) => api.getMessage({ conversationId, messageId: "a" })],
+    ["GetChain", (api) => api.getChain({ conversationId, leafId: "a" })],
+    ["ListMessages", (api) => api.listMessages({ conversationId, parentId: "a" })],
+    ["Append", (api) => api.append({ conversationId, messages: [said("d", { parentId: "a" })] })],
+    ["SetHead", (api) => api.setHead({ conversationId, messageId: "a" })],
+    ["Branch", (api) => api.branch({ conversationId, fromMessageId: "a" })],
+    [
+      "GetContext",
+      async (api) =>
+        expect((await api.getContext({ conversationId, format: Format.ANTHROPIC })).json).toContain("so far"),
+    ],
+  ])("still finds the messages that were kept: %s", async (_name, call) => {
+    const { slow, fast } = await twoReplicas();
+    await fast.api.append({ conversationId, messages, create: { summary: "so far", summaryThroughId: "a" } });
+    const held = slow.holdUp("read", MESSAGE_ID);
+    const calling = call(slow.api);
+    const release = await held;
+    await fast.api.replaceMessages({ conversationId, messages: messages.slice(0, 2), erase: true });
+    await fast.api.sweep({});
+    release();
+    await calling;
+    expect(await fast.leftovers()).toEqual([]);
+  });
+});
+
+describe("a branch", () => {
+  const request = { conversationId, newConversationId: "twig", requestId: "r" };
+
+  test.each([
+    ["its reservation", /^[0-9a-f]:[\w-]{12}$/, "CONVERSATION_NOT_FOUND"],
+    ["its pin", /\/p/, "CONVERSATION_NOT_FOUND"],
+    ["its head", /:h\/default\/twig/, "ok"],
+  ])("whose source is deleted and swept before %s is whole or absent", async (_step, key, expected) => {
+    const { slow, fast } = await twoReplicas();
+    await fast.api.append({ conversationId, messages: [said("a"), said("b")] });
+    const held = slow.holdUp("commit", key);
+    const branching = outcome(slow.api.branch(request));
+    const release = await held;
+    await fast.api.deleteConversation({ conversationId });
+    await fast.api.sweep({});
+    release();
+    expect(await branching).toBe(expected);
+    expect(await outcome(fast.api.getChain({ conversationId: "twig" }))).toBe(expected);
+    expect(await fast.leftovers()).toEqual([]);
+  });
+
+  test("that stalls until its reservation is swept is told to try again, not that data is lost", async () => {
+    const { slow, fast } = await twoReplicas();
+    const create = { summary: "so far", summaryThroughId: "a" };
+    await fast.api.append({ conversationId, create, messages: [said("a", { id: "a" })] });
+    const pinning = slow.holdUp("commit", /\/p/);
+    const branching = outcome(slow.api.branch(request));
+    const releasePin = await pinning;
+    const held = slow.holdUp("read", /:h\/default\/twig/);
+    releasePin();
+    const release = await held;
+    await fast.api.deleteConversation({ conversationId });
+    fast.now += HOUR_MS;
+    await fast.api.sweep({});
+    release();
+    expect(await branching).toBe("CONFLICT");
+    expect(await fast.leftovers()).toEqual([]);
+  });
+});
+
+test("an import that stalls until its reservation is swept is told to try again, not that data is lost", async () => {
+  const { slow, fast } = await twoReplicas();
+  const held = slow.holdUp("read", MESSAGE_ID);
+  const importing = outcome(
+    slow.api.importConversation(
+      streamOf([
+        {
+          conversation: { id: conversationId },
+          messages: [said("x".repeat(1_100_000), { id: "a" }), said("b")],
+        },
+        { messages: [said("c", { parentId: "a" })] },
+      ]),
+    ),
+  );
+  const release = await held;
+  fast.now += HOUR_MS;
+  await fast.api.sweep({});
+  release();
+  expect(await importing).toBe("CONFLICT");
+  expect(await fast.leftovers()).toEqual([]);
+});
+
+describe("a session's member", () => {
+  const conversation = { id: conversationId, sessionId: "s", assistant: "a" };
+
+  test("whose session is deleted before its head is written joins the session anew", async () => {
+    const { slow, fast } = await twoReplicas();
+    const held = slow.holdUp("commit", HEAD);
+    const creating = slow.api.createConversation({ conversation });
+    const release = await held;
+    await fast.api.deleteSession({ sessionId: "s" });
+    release();
+    const { uid } = (await creating).conversation ?? {};
+    expect((await fast.api.getSession({ sessionId: "s" })).conversations).toMatchObject([{ uid }]);
+    expect(await fast.leftovers()).toEqual([]);
+  });
+
+  test("is created although another life of its id comes and goes meanwhile", async () => {
+    const { slow, fast } = await twoReplicas();
+    const joining = slow.holdUp("read", /:s\//);
+    const creating = outcome(slow.api.createConversation({ conversation }));
+    const release = await joining;
+    await fast.api.createConversation({ conversation });
+    let headReads = 0;
+    slow.meddle = async (operation, keys, perform) => {
+      const result = await perform();
+      if (operation === "read" && HEAD.test(String(keys)) && ++headReads === 1)
+        await fast.api.deleteConversation({ conversationId });
+      return result;
+    };
+    release();
+    expect(await creating).toBeOneOf(["ok", "CONVERSATION_EXISTS"]);
+    expect(await fast.leftovers()).toEqual([]);
+  });
+});
+
+test("the last event of a subscriber that an erase and a deletion overtake is not given another's version", async () => {
+  const { slow, fast } = await twoReplicas();
+  await fast.api.append({ conversationId, messages: [said("a")] });
+  const next = frames((options) => slow.api.subscribe({ conversationId }, options));
+  await next();
+  const release = await slow.holdUp("read", HEAD);
+  await fast.api.replaceMessages({ conversationId, messages: [said("b")], erase: true });
+  await fast.api.deleteConversation({ conversationId });
+  release();
+  expect((await next()).frame.value).toMatchObject({ kind: EventKind.DELETED, version: 3n });
+});
+
+describe("a watcher", () => {
+  test("from the beginning hears of a deletion between two of its pages", async () => {
+    const { slow, fast, storeClock } = await twoReplicas();
+    const ids = Array.from({ length: 520 }, (_, index) => `c${index}`);
+    await Promise.all(ids.map((id) => fast.api.createConversation({ conversation: { id } })));
+    const next = frames((options) => slow.api.watchConversations({ fromBeginning: true }, options));
+    let scans = 0;
+    slow.meddle = async (operation, _range, perform) => {
+      if (operation === "scan" && ++scans === 2) {
+        storeClock.now++;
+        await fast.api.deleteConversation({ conversationId: "c0" });
+      }
+      return perform();
+    };
+    const heard = [];
+    for (let frame = await next(); !frame.caughtUp; frame = await next()) heard.push(...frame.notices);
+    expect(heard.filter((notice) => notice.conversationId === "c0")).toMatchObject([
+      { gone: false },
+      { gone: true },
+    ]);
+  });
+
+  test.each([
+    ["another replica's commit that lands 14 s after its stamp", "fast", 14_000],
+    ["its own replica's commit, however late", "slow", HOUR_MS],
+  ] as const)("hears of %s", async (_what, watching, lateMs) => {
+    const replicas = await twoReplicas();
+    const { slow, storeClock } = replicas;
+    const { api } = replicas[watching];
+    const held = slow.holdUp("commit", HEAD);
+    const creating = slow.api.createConversation({ conversation: { id: "late" } });
+    const release = await held;
+    storeClock.now += lateMs;
+    const { cursor } = await frames((options) => api.watchConversations({}, options))();
+    release();
+    await creating;
+    const { notices } = await frames((options) => api.watchConversations({ cursor }, options))();
+    expect(notices).toMatchObject([{ conversationId: "late" }]);
+  });
+});
