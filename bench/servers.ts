@@ -56,7 +56,7 @@ export async function startNode(args: readonly string[], addresses: number): Pro
 export interface Server extends Started {
   readonly url: string;
   readonly grpcUrl: string;
-  /** On the fast port, with no cache of its own, so that every read reaches the server whole. */
+  /** On the gRPC port, with no cache of its own, so that every read reaches the server whole. */
   readonly client: Turnstore;
 }
 

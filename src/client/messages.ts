@@ -63,10 +63,7 @@ export function messageList(messages: Messages, role: Role, name: string): Messa
   return messages.map((init, index) => checked(MessageSchema, init, `${name}[${index}]`));
 }
 
-/** A message's text parts, joined. */
-export function textOf({ parts }: { parts: readonly Part[] }): string {
-  return parts.map(({ kind }) => (kind.case === "text" ? kind.value : "")).join("");
-}
+export { textOf } from "../common/turns.js";
 
 /** A message's whole tool calls. */
 export function toolCallsOf({ parts }: { parts: readonly Part[] }): ToolCall[] {

@@ -13,6 +13,7 @@ export const limits = {
   jsonDepth: 128,
   metadataBytes: 64 * KiB,
   stateBytes: 2 * MiB,
+  entriesPerStateList: 10_000,
   /** Stock gRPC clients accept 4 MiB. */
   pageBytes: 3 * MiB,
   titleBytes: 4 * KiB,

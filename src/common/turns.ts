@@ -1,4 +1,4 @@
-import { type Message, Role } from "./api.js";
+import { type Message, type Part, Role } from "./api.js";
 
 export function holdsToolResults(message: Message): boolean {
   return message.parts.some((part) => part.kind.case === "toolResult");
@@ -20,6 +20,7 @@ export function opensTurn(message: Message, afterResults: boolean): boolean {
   return message.role === Role.USER && !belongsToResults(message, afterResults);
 }
 
-export function textOf(message: Message): string {
-  return message.parts.map((part) => (part.kind.case === "text" ? part.kind.value : "")).join("");
+/** A message's text parts, joined. */
+export function textOf({ parts }: { parts: readonly Part[] }): string {
+  return parts.map((part) => (part.kind.case === "text" ? part.kind.value : "")).join("");
 }

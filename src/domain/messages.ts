@@ -1,8 +1,6 @@
-import { equals } from "@bufbuild/protobuf";
 import {
   FormatSchema,
   type Message,
-  MessageSchema,
   MessageStatus,
   MessageStatusSchema,
   type Part,
@@ -122,49 +120,4 @@ export function checkMessage(field: string, message: Message): void {
   checkCount(`${field}.parts`, message.parts.length, mostParts);
   for (const [index, part] of message.parts.entries())
     checkPart(`${field}.parts[${index}]`, part, message.role);
-}
-
-function withoutGeneratedId(part: Part): Part {
-  const { kind } = part;
-  if (kind.case === "toolCall" && kind.value.idGenerated) {
-    return { ...part, kind: { case: "toolCall", value: { ...kind.value, id: "" } } };
-  }
-  if (kind.case === "toolResult" && kind.value.idGenerated) {
-    return { ...part, kind: { case: "toolResult", value: { ...kind.value, callId: "" } } };
-  }
-  return part;
-}
-
-/**
- * Whether a message that a caller gives says what a stored one does. What describes it and is left out stays
- * as it is, unless the caller read the message here, and so has emptied that on purpose.
- */
-export function sameContent(stored: Message, given: Message): boolean {
-  if (stored.status === MessageStatus.STREAMING) return false;
-  const described = given.seq === 0n ? stored : given;
-  const { usage } = given;
-  return equals(
-    MessageSchema,
-    { ...stored, parts: stored.parts.map(withoutGeneratedId) },
-    {
-      ...stored,
-      role: given.role,
-      parts: given.parts.map(withoutGeneratedId),
-      providerFields: given.providerFields,
-      status: given.status || stored.status,
-      agentId: given.agentId || described.agentId,
-      groupId: given.groupId || described.groupId,
-      model: given.model || described.model,
-      finishReason: given.finishReason || described.finishReason,
-      metadataJson: given.metadataJson || described.metadataJson,
-      // The server may have measured the times.
-      usage: usage
-        ? {
-            ...usage,
-            timeToFirstToken: usage.timeToFirstToken ?? stored.usage?.timeToFirstToken,
-            timeToLastToken: usage.timeToLastToken ?? stored.usage?.timeToLastToken,
-          }
-        : stored.usage,
-    },
-  );
 }

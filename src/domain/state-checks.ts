@@ -6,6 +6,7 @@ import type {
   Variable,
   WorkingState,
 } from "../common/api.js";
+import { WorkingStateSchema } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checkCount, checkId, checkJson, checkOptionalId, checkSize } from "./checks.js";
 import { invalid, quote } from "./errors.js";
@@ -21,6 +22,7 @@ function checkList<Key extends string, Entry extends Record<Key, string>>(
   key: Key,
   check: (field: string, entry: Entry) => void,
 ): void {
+  checkCount(field, entries.length, limits.entriesPerStateList);
   const seen = new Set<string>();
   for (const [index, entry] of entries.entries()) {
     const path = `${field}[${index}]`;
@@ -53,7 +55,17 @@ function checkVariable(field: string, variable: Variable): void {
   checkJson(`${field}.value_json`, variable.valueJson, limits.stateBytes);
 }
 
+/** A change looks through a list, so their lengths bound a request's work. */
+export function checkListLengths(field: string, state: WorkingState): void {
+  for (const { name, localName, fieldKind } of WorkingStateSchema.fields) {
+    const list = state[localName as keyof WorkingState];
+    if (fieldKind === "list" && Array.isArray(list))
+      checkCount(`${field}.${name}`, list.length, limits.entriesPerStateList);
+  }
+}
+
 export function checkState(field: string, state: WorkingState): void {
+  checkListLengths(field, state);
   for (const [index, output] of state.pendingToolOutputs.entries()) {
     checkGiven(`${field}.pending_tool_outputs[${index}].call_id`, output.callId, "the id of the tool call");
     checkId(`${field}.pending_tool_outputs[${index}].message_id`, output.messageId);

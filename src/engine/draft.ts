@@ -10,6 +10,7 @@ import {
 import { limits } from "../common/limits.js";
 import { checkBytes } from "../domain/checks.js";
 import { type Head, LogEntrySchema, SettingsSchema, StateSchema } from "../domain/records.js";
+import { checkListLengths } from "../domain/state-checks.js";
 import { timestampOfMs } from "../domain/time.js";
 import { type Address, lifeKeys, treeKeys } from "../storage/layout.js";
 import type { Changes } from "./changes.js";
@@ -78,6 +79,7 @@ export class Draft extends View {
   }
 
   saveState(field: string, state: WorkingState): void {
+    checkListLengths("state", state);
     const { uid, version } = this.head;
     const payload = encode(StateSchema, create(StateSchema, { version, state }));
     if (payload.length > limits.stateBytes) {

@@ -28,7 +28,7 @@ const typedField = (index: number): string => `messages[${index}]`;
 
 function fromProvider({ format, json, parentId, newRoot, sidechain, agentId }: ProviderInput): Input {
   checkEnum("provider.format", FormatSchema, format, true);
-  const read = readProvider(format, json);
+  const read = readProvider(format, json, limits.messagesPerRequest);
   const messages = read.messages.map((message, index) => ({
     ...message,
     ...(index === 0 && { parentId, newRoot }),

@@ -1,3 +1,4 @@
+import { setImmediate as nextTurn } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
 import {
   ErrorReason,
@@ -8,12 +9,18 @@ import {
   type ToolResult,
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
-import { fieldError, quote } from "../domain/errors.js";
+import { fieldError, overLimit, quote } from "../domain/errors.js";
 import { type OpenCall, OpenCalls } from "../domain/open-calls.js";
 import type { Node } from "../domain/records.js";
 import type { Tree } from "./tree.js";
 
 const LISTED_BYTES = 512 * 1024;
+
+/** Each fork reads the log anew, so one request could otherwise ask for the square of its size. */
+const MOST_READS = 100_000;
+const READS_PER_TURN = 2000;
+/** How many log entries each request has read. */
+const readsOf = new WeakMap<Tree, number>();
 
 const isToolPart = ({ kind }: Part): boolean => kind.case === "toolCall" || kind.case === "toolResult";
 
@@ -30,6 +37,15 @@ export class ToolLog {
   /** False if there is no older entry deeper than `above`. */
   async #readOlder(above = 0): Promise<boolean> {
     if (this.#calls.unread === 0) return false;
+    const reads = (readsOf.get(this.#tree) ?? 0) + 1;
+    readsOf.set(this.#tree, reads);
+    if (reads > MOST_READS)
+      throw overLimit(
+        "messages",
+        `their results lie behind over ${MOST_READS} open calls in all; send fewer at once`,
+      );
+    // Reads that the cache answers would never let another request in.
+    if (reads % READS_PER_TURN === 0) await nextTurn();
     const record = await this.#tree.at(this.#calls.unread);
     if (record.node.depth <= above) return false;
     this.#calls.readOlder(record.node, record.message);

@@ -27,6 +27,8 @@ class ContextOptions(TypedDict, total=False):
     agent_id: str
     open_calls: pb.OpenCalls.ValueType
     cut_id: str
+    thinking_mark: str
+    keep_thinking: bool
 
 
 class SubscribeOptions(TypedDict, total=False):

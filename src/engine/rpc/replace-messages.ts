@@ -11,7 +11,8 @@ import {
   RunState,
 } from "../../common/api.js";
 import { invalid } from "../../domain/errors.js";
-import { sameContent, slotNamedBy } from "../../domain/messages.js";
+import { slotNamedBy } from "../../domain/messages.js";
+import { sameContent } from "../../domain/same-content.js";
 import { checkChanges } from "../../domain/state-checks.js";
 import { treeAfterErase } from "../../storage/layout.js";
 import type { Core } from "../core.js";

@@ -22,7 +22,7 @@ const (
 )
 
 // What an assistant needs, beside its history, to carry on. At most 2 MiB.
-// Every name in it is an id.
+// Every name in it is an id, and each list has at most 10,000 entries.
 type WorkingState struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Results that the model has not been sent yet, oldest first.

@@ -16,7 +16,7 @@ DESCRIPTOR: google.protobuf.descriptor.FileDescriptor
 @typing.final
 class WorkingState(google.protobuf.message.Message):
     """What an assistant needs, beside its history, to carry on. At most 2 MiB.
-    Every name in it is an id.
+    Every name in it is an id, and each list has at most 10,000 entries.
     """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor

@@ -643,7 +643,9 @@ export const AppendResponseSchema: GenMessage<AppendResponse> = /*@__PURE__*/
 /**
  * More of a streaming message. It renews the message's run, even with no
  * deltas, and raises no version unless it finishes the message. After a cancel
- * it fails with RUN_CANCELLED, after a lapse with RUN_LAPSED.
+ * it fails with RUN_CANCELLED, after a lapse with RUN_LAPSED. Once a writer has
+ * finished the message, a request with no new delta succeeds as a resend, and
+ * only the response's status tells.
  *
  * @generated from message turnstore.v1.AppendDeltaRequest
  */

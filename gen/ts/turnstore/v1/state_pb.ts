@@ -16,7 +16,7 @@ export const file_turnstore_v1_state: GenFile = /*@__PURE__*/
 
 /**
  * What an assistant needs, beside its history, to carry on. At most 2 MiB.
- * Every name in it is an id.
+ * Every name in it is an id, and each list has at most 10,000 entries.
  *
  * @generated from message turnstore.v1.WorkingState
  */
