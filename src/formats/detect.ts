@@ -1,6 +1,6 @@
 import { Format } from "../common/api.js";
 import { Input } from "./input.js";
-import { type Json, tryParseJson } from "./json.js";
+import type { Json } from "./json.js";
 
 /** The block types that only one format has. */
 const BLOCK_TYPES: [RegExp, Format][] = [
@@ -53,7 +53,7 @@ function ofEntry(entry: Input): Format | undefined {
   return isItem ? Format.OPENAI_RESPONSES : first(entry.get("content").items, ofBlock);
 }
 
-/** `plain` is the answer for text messages that several formats share. */
+/** The format of anything that `readProvider` takes. `plain` is the answer for text messages that several formats share. */
 export function formatOf(value: Json | undefined, plain: Format = Format.OPENAI_CHAT): Format | undefined {
   const body = new Input(value, "");
   const declared = byKeys(body, BODY_KEYS);
@@ -71,9 +71,4 @@ export function formatOf(value: Json | undefined, plain: Format = Format.OPENAI_
     body.get("tools").items.some((tool) => hasAny(tool, "input_schema")) ||
     entries.some((entry) => entry.get("content").items.some((block) => hasAny(block, "cache_control")));
   return anthropic ? Format.ANTHROPIC : plain;
-}
-
-/** The format of anything that `readProvider` takes. Plain text messages, which several share, are OpenAI chat. */
-export function detectFormat(json: string): Format | undefined {
-  return formatOf(tryParseJson(json));
 }

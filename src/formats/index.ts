@@ -1,5 +1,5 @@
 export { buildContext, type ContextConversation } from "./context/index.js";
-export { detectFormat, formatOf } from "./detect.js";
+export { formatOf } from "./detect.js";
 export { formatsByName } from "./dialects/index.js";
 export { isObject, type Json, JsonNumber, type JsonObject, parseJson, stringifyJson } from "./json.js";
 export { type ProviderRead, readProvider } from "./read.js";

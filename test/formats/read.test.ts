@@ -2,10 +2,10 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { ErrorReason, Format, Role } from "../../src/common/api.js";
 import { TurnstoreError } from "../../src/domain/errors.js";
-import { detectFormat, readProvider, writeProvider } from "../../src/formats/index.js";
+import { readProvider, writeProvider } from "../../src/formats/index.js";
 import { bodies } from "./bodies.js";
 import { faultsOf } from "./checkers.js";
-import { contextOf, formats, kindsOf, read, roundTrip, stored, U, written } from "./support.js";
+import { contextOf, detectFormat, formats, kindsOf, read, roundTrip, stored, U, written } from "./support.js";
 
 const { OPENAI_CHAT: CHAT, OPENAI_RESPONSES: RESPONSES, ANTHROPIC, GEMINI, AI_SDK, AI_SDK_UI } = Format;
 

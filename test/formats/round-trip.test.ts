@@ -1,11 +1,11 @@
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { Format } from "../../src/common/api.js";
-import { detectFormat, readProvider, writeProvider } from "../../src/formats/index.js";
+import { readProvider, writeProvider } from "../../src/formats/index.js";
 import { hasSharedData } from "../support/needs.js";
 import { bodies } from "./bodies.js";
 import { histories } from "./histories.js";
-import { dataFiles, formats, linesOf, roundTrip } from "./support.js";
+import { dataFiles, detectFormat, formats, linesOf, roundTrip } from "./support.js";
 
 /** The content of the typed parts that a remainder holds too. */
 function secondCopies(messages) {

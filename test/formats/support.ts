@@ -2,7 +2,14 @@ import { readFileSync } from "node:fs";
 import { create } from "@bufbuild/protobuf";
 import { Format, GetContextRequestSchema, MessageSchema, NoteKind, Role } from "../../src/common/api.js";
 import { belongsToResults, opensTurn } from "../../src/common/turns.js";
-import { buildContext, formatsByName, readProvider, writeProvider } from "../../src/formats/index.js";
+import {
+  buildContext,
+  formatOf,
+  formatsByName,
+  readProvider,
+  writeProvider,
+} from "../../src/formats/index.js";
+import { tryParseJson } from "../../src/formats/json.js";
 import { sharedData } from "../support/needs.js";
 
 export const formats = [...formatsByName];
@@ -108,6 +115,7 @@ export async function contextFrom(source, format, request = {}, conversation = {
 export const contextOf = (messages, format, request = {}, conversation = {}) =>
   contextFrom(sourceOf(stored(messages)), format, request, conversation);
 
+export const detectFormat = (json) => formatOf(tryParseJson(json));
 export const kindsOf = (notes) => notes.map(({ kind }) => NoteKind[kind]);
 export const read = (format, value) => readProvider(format, JSON.stringify(value));
 export const written = (format, messages, fields = []) =>
