@@ -22,6 +22,8 @@ export interface ProviderTurnOptions extends TurnOptions {
   /** GetContext's budgets, for the history. The input comes on top. */
   maxTokens?: number;
   maxMessages?: number;
+  /** As in GetContext: send Anthropic's signed thinking even behind a cut. */
+  keepThinking?: boolean;
 }
 
 type Id = string | null | undefined;
@@ -81,14 +83,14 @@ export function turnOf(calls: Calls): Turn {
     callModel: (history: never) => unknown,
     options: Partial<ProviderTurnOptions> = {},
   ): Promise<unknown> {
-    const { format, maxTokens, maxMessages, exclusive, signal } = options;
-    const budgets = format === undefined ? [] : (["maxTokens", "maxMessages"] as const);
+    const { format, maxTokens, maxMessages, keepThinking, exclusive, signal } = options;
+    const budgets = format === undefined ? [] : (["maxTokens", "maxMessages", "keepThinking"] as const);
     checkKeys(options, ["create", "exclusive", "signal", "format", ...budgets]);
     const create = options.create && checked(ConversationSchema, options.create, "create");
     const side =
       format === undefined
         ? typedSide(calls, input)
-        : providerSide(calls, input, { format, maxTokens, maxMessages });
+        : providerSide(calls, input, { format, maxTokens, maxMessages, keepThinking });
     if (id === undefined || id === null) return callModel(side.prompt() as never);
     checkId(id, "id");
     const read = await side.read(id, signal).catch(unless(ErrorReason.CONVERSATION_NOT_FOUND));
@@ -127,7 +129,7 @@ function typedSide(calls: Calls, input: unknown): Side {
 function providerSide(
   calls: Calls,
   input: unknown,
-  context: Pick<ProviderTurnOptions, "format" | "maxTokens" | "maxMessages">,
+  context: Pick<ProviderTurnOptions, "format" | "maxTokens" | "maxMessages" | "keepThinking">,
 ): Side {
   const { format } = context;
   const shape = shapes.get(format);

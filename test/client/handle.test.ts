@@ -165,6 +165,28 @@ describe("a turn", () => {
     expect(proxy.connections).toBe(0);
   });
 
+  test("leaves out signed thinking behind a cut, unless told to keep it", async () => {
+    const id = freshId();
+    const client = shared.connect();
+    const format = Format.ANTHROPIC;
+    const content = [
+      { type: "thinking", thinking: "hm", signature: "s" },
+      { type: "text", text: "b" },
+    ];
+    for (const input of ["one", "two"])
+      await client.turn(id, input, () => ({ role: "assistant", content }), { format });
+    const sent = (keepThinking) =>
+      client
+        .turn(id, "three", (body) => Promise.reject(JSON.stringify(body)), {
+          format,
+          maxMessages: 2,
+          keepThinking,
+        })
+        .catch(String);
+    expect(await sent(false)).not.toContain("signature");
+    expect(await sent(true)).toContain("signature");
+  });
+
   test("that is exclusive yields to a write during the model's call", async () => {
     const id = freshId();
     const slow = async () => {
