@@ -171,6 +171,28 @@ describe("limits", () => {
     expect(textOf(await chat.message("a")).length).toBe(16 * MiB);
   });
 
+  test("a list in the working state stops at 10,000 entries", async () => {
+    const { chat } = world();
+    const variables = range(10_000).map((index) => ({ name: `${index}`, valueJson: "0" }));
+    await chat.apply(change("replaceState", { variables }));
+    await refused(chat.apply(variable("more", 2)), "LIMIT_EXCEEDED");
+  });
+
+  test("a request that forks again and again behind many open calls is refused", async () => {
+    const { chat } = world();
+    const { headId: parentId } = await chat.add(range(400).map((index) => call(`${index}`)));
+    await refused(chat.add(range(400).map(() => result("0", { parentId }))), "LIMIT_EXCEEDED");
+    await chat.add(range(400).map((index) => result(`${index}`)));
+    expect(await chat.openCalls()).toEqual([]);
+  });
+
+  test("a conversation has at most 64 live replies", async () => {
+    const { chat } = world();
+    const replies = range(65).map((index) => live(`${index}`, { sidechain: true, agentId: `${index}` }));
+    await chat.add(replies.slice(1));
+    await refused(chat.add(replies.slice(0, 1)), "LIMIT_EXCEEDED");
+  });
+
   test("the newest 1,000 open calls are listed", async () => {
     const { chat } = world();
     const parts = range(1001).map((index) => part("toolCall", { id: `${index}`, name: "f" }));

@@ -41,20 +41,26 @@ export async function serve(keyv) {
   const settings = { operatorToken: OPERATOR_TOKEN, sweepIntervalMs: 0, logLevel: "silent" };
   const server = await startTestServer({ store: keyv, ...settings });
   server.clock.set(NOW);
-  const transport = createConnectTransport({ baseUrl: server.url, httpVersion: "1.1" });
+  const transport = createConnectTransport({
+    baseUrl: server.url,
+    httpVersion: "1.1",
+    acceptCompression: [],
+  });
 
   async function answer(rpc: string, request, token: string) {
     const services = [ConversationService, StateService, AdminService];
     const method = services.flatMap(({ methods }) => methods).find(({ name }) => name === rpc);
     const headers = { authorization: `Bearer ${token}` };
     const call = createClient(method.parent, transport)[method.localName];
-    const response = call(fromJson(method.input, request), { headers });
+    const abort = new AbortController();
+    const response = call(fromJson(method.input, request), { headers, signal: abort.signal });
     if (method.methodKind === "unary") return toJson(method.output, await response);
     const frames = [];
     for await (const frame of response) {
       frames.push(toJson(method.output, frame));
       if (frame.caughtUp) break;
     }
+    abort.abort();
     return frames;
   }
 

@@ -1,5 +1,6 @@
+import { create } from "@bufbuild/protobuf";
 import { expect } from "vitest";
-import { Role } from "../../../src/common/api.js";
+import { Role, UsageSchema } from "../../../src/common/api.js";
 import { pages } from "../calls.js";
 import {
   assistant,
@@ -121,7 +122,7 @@ export function usage(it) {
     for (const erase of [false, true]) {
       await chat.add([assistant("a")]);
       const messages = await chat.chain();
-      messages.push({ ...messages.pop(), usage: figures(1n) });
+      messages.at(-1).usage = create(UsageSchema, figures(1n));
       for (const _ of range(2)) await chat.replaceMessages({ messages, erase });
       expect((await chat.chain()).at(-1).usage).toMatchObject(figures(1n));
       expect((await chat.get()).usage).toMatchObject(figures(erase ? 2n : 1n));

@@ -1,6 +1,6 @@
 import { expect } from "vitest";
 import { Format, MessageStatus, NoteKind, Role } from "../../../src/common/api.js";
-import { conversationAddress, treeKeys } from "../../../src/storage/layout.js";
+import { conversationAddress, sessionAddress, treeKeys } from "../../../src/storage/layout.js";
 import { invalid, missing, refused } from "../calls.js";
 import {
   assistant,
@@ -17,7 +17,9 @@ import {
   seconds,
   talk,
   user,
+  words,
 } from "../messages.js";
+import { SECOND } from "../world.js";
 
 const holding = (role, ...parts) => ({ role, parts });
 const nested = (depth: number) => "[".repeat(depth) + "]".repeat(depth);
@@ -272,6 +274,42 @@ export function damage(it) {
   };
   const head = ({ id }) => conversationAddress("default", id).key;
   const first = ({ uid }) => treeKeys.message(uid, 1);
+
+  it("a damaged session or member fails no listing, and can be deleted", async ({
+    api,
+    chat,
+    keyv,
+    id,
+    named,
+  }) => {
+    const member = { userId: id, sessionId: id };
+    await chat.create({ ...member, assistant: "well" });
+    const hurt = await api.createConversation({
+      conversation: { ...member, id: named("hurt"), assistant: "hurt" },
+    });
+    await flip(keyv, head(hurt.conversation));
+    expect(idsOf((await api.getSession({ sessionId: id })).conversations)).toEqual([id]);
+    await flip(keyv, sessionAddress("default", id).key);
+    await refused(api.getSession({ sessionId: id }), "DATA_LOSS");
+    expect(await api.listSessions({ userId: id })).toMatchObject({ sessions: [], damagedIds: [id] });
+    expect(await api.deleteSession({ sessionId: id })).toMatchObject({ deleted: true, conversations: 2 });
+    expect(await api.listConversations({ userId: id })).toMatchObject({ conversations: [], damagedIds: [] });
+  });
+
+  it("a live reply with a damaged chunk can be deleted after its run has lapsed", async ({
+    chat,
+    keyv,
+    clock,
+  }) => {
+    const { uid } = await chat.add([live("a")], { lease: seconds(1) });
+    await chat.appendDelta({ messageId: "a", deltas: words("x") });
+    await flip(keyv, treeKeys.chunk(uid, 1, 0));
+    clock.advance(SECOND);
+    await refused(chat.chain(), "DATA_LOSS");
+    await chat.sweep();
+    expect((await chat.deleteConversation()).deleted).toBe(true);
+  });
+
   const harms = {
     "a flipped bit in a head": (keyv, hurt) => flip(keyv, head(hurt)),
     "a flipped bit in a message": (keyv, hurt) => flip(keyv, first(hurt)),
