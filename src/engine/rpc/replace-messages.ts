@@ -101,9 +101,8 @@ async function replace(
   const restField = (index: number) => fieldOf(kept.length + index);
   if (rest.length > 0) checkTakesMessages(draft);
   const named = rest.filter(({ id }) => id);
-  const stored = new Set(
-    (await draft.tree.findMany(named.map(({ id }) => id))).map((record) => record?.node.id),
-  );
+  const found = await draft.tree.findMany(named.map(({ id }) => id));
+  const stored = new Map(found.map((record) => [record?.node.id, record?.message]));
 
   if (erase) await beginNewTree(draft, kept, fieldOf);
   else draft.head.leaf = kept.at(-1)?.node;
@@ -119,7 +118,7 @@ async function replace(
       );
     }
     const copy = { ...message, id: taken ? "" : message.id, parentId: "", newRoot: false };
-    if (stored.has(message.id)) counted.add(copy);
+    if (stored.get(message.id)?.usage) counted.add(copy);
     return copy;
   });
   const added = await new Placer(draft).placeAll(fresh, restField, (message) => ({

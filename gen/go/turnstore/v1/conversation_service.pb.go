@@ -2373,6 +2373,7 @@ type GetChainRequest struct {
 	// The most messages, sidechains aside. Default 1,000, at most 10,000.
 	Limit uint32 `protobuf:"varint,2,opt,name=limit,proto3" json:"limit,omitempty"`
 	// The next_page_token of the page before, for older messages of that chain.
+	// Or `before:` and the id of a message, for those that come before it.
 	PageToken string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
 	// The chain's last message. Default: the head.
 	LeafId string `protobuf:"bytes,4,opt,name=leaf_id,json=leafId,proto3" json:"leaf_id,omitempty"`

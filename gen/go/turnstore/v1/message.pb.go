@@ -159,10 +159,11 @@ type Message struct {
 	ParentId string `protobuf:"bytes,3,opt,name=parent_id,json=parentId,proto3" json:"parent_id,omitempty"`
 	// Required.
 	Role Role `protobuf:"varint,4,opt,name=role,proto3,enum=turnstore.v1.Role" json:"role,omitempty"`
-	// The content, in order.
+	// The content, in order. At most 10,000.
 	Parts []*Part `protobuf:"bytes,5,rep,name=parts,proto3" json:"parts,omitempty"`
 	// Default: complete. MESSAGE_STATUS_STREAMING opens a live reply, which must
-	// be an assistant message; AppendDelta extends it.
+	// be an assistant message; AppendDelta extends it. A conversation has at most
+	// 64 at once.
 	Status MessageStatus `protobuf:"varint,6,opt,name=status,proto3,enum=turnstore.v1.MessageStatus" json:"status,omitempty"`
 	// A sub-agent's work, which never moves the head. With no parent_id it
 	// continues its agent's last sidechain message, else hangs under the head.

@@ -1144,7 +1144,9 @@ class GetChainRequest(google.protobuf.message.Message):
     limit: builtins.int
     """The most messages, sidechains aside. Default 1,000, at most 10,000."""
     page_token: builtins.str
-    """The next_page_token of the page before, for older messages of that chain."""
+    """The next_page_token of the page before, for older messages of that chain.
+    Or `before:` and the id of a message, for those that come before it.
+    """
     leaf_id: builtins.str
     """The chain's last message. Default: the head."""
     include_sidechains: builtins.bool

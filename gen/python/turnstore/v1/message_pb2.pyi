@@ -126,7 +126,8 @@ class Message(google.protobuf.message.Message):
     """Required."""
     status: global___MessageStatus.ValueType
     """Default: complete. MESSAGE_STATUS_STREAMING opens a live reply, which must
-    be an assistant message; AppendDelta extends it.
+    be an assistant message; AppendDelta extends it. A conversation has at most
+    64 at once.
     """
     sidechain: builtins.bool
     """A sub-agent's work, which never moves the head. With no parent_id it
@@ -148,7 +149,7 @@ class Message(google.protobuf.message.Message):
     """On a read of a streaming message: the index of the next delta."""
     @property
     def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Part]:
-        """The content, in order."""
+        """The content, in order. At most 10,000."""
 
     @property
     def usage(self) -> turnstore.v1.usage_pb2.Usage:

@@ -1371,6 +1371,7 @@ export type GetChainRequest = Message<"turnstore.v1.GetChainRequest"> & {
 
   /**
    * The next_page_token of the page before, for older messages of that chain.
+   * Or `before:` and the id of a message, for those that come before it.
    *
    * @generated from field: string page_token = 3;
    */

@@ -57,7 +57,7 @@ export type Message = Message$1<"turnstore.v1.Message"> & {
   role: Role;
 
   /**
-   * The content, in order.
+   * The content, in order. At most 10,000.
    *
    * @generated from field: repeated turnstore.v1.Part parts = 5;
    */
@@ -65,7 +65,8 @@ export type Message = Message$1<"turnstore.v1.Message"> & {
 
   /**
    * Default: complete. MESSAGE_STATUS_STREAMING opens a live reply, which must
-   * be an assistant message; AppendDelta extends it.
+   * be an assistant message; AppendDelta extends it. A conversation has at most
+   * 64 at once.
    *
    * @generated from field: turnstore.v1.MessageStatus status = 6;
    */
