@@ -142,7 +142,7 @@ export class Tree {
   /** Looks ids up. One that is `expectedNew` may be taken to be absent, if a commit then checks that. */
   async findMany(ids: readonly string[], expectedNew = false): Promise<(MessageRecord | undefined)[]> {
     if (this.view.head.lastSlot === 0) return [];
-    const found = new Array<MessageRecord | undefined>(ids.length);
+    const found = ids.map((): MessageRecord | undefined => undefined);
     const accept = async (index: number, slot: number | undefined): Promise<void> => {
       const record = slot === undefined || found[index] ? undefined : await this.inSlot(slot);
       if (record && record.node.id === ids[index]) found[index] = record;
