@@ -142,7 +142,7 @@ test.each(seeds(1))(
 
     expect(
       Object.fromEntries(faults),
-      `replay this with SEED=${seed}\n${server.output.stderr.slice(0, 3000)}`,
+      `replay this with SEED=${seed}\n${server.output.stderr.split("\n")[0]}`,
     ).toEqual({});
     expect(server.output.stderr).toBe("");
     expect((await collect(apis[0].check({}))).flatMap(({ damaged }) => damaged)).toEqual([]);

@@ -81,7 +81,7 @@ describe.skipIf(!canStartServers()).each(["postgres", "redis-cluster"] as const)
         });
 
         expect(violations(history)).toEqual({});
-        expect(Object.keys(outcomesOf(history))).toEqual(
+        expect([...new Set(outcomesOf(history))]).toEqual(
           expect.arrayContaining([
             "STORAGE_UNAVAILABLE",
             "no answer",

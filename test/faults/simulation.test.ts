@@ -1,4 +1,4 @@
-import { expect, test } from "vitest";
+import { afterAll, describe, expect, test } from "vitest";
 import { IfBusy } from "../../src/common/api.js";
 import { seeds } from "../support/random.js";
 import { violations } from "./checkers/index.js";
@@ -20,13 +20,22 @@ const MUST_HAPPEN = [
   ...["CONFLICT", "RUN_IN_PROGRESS", "STORAGE_UNAVAILABLE"],
 ];
 
-test.each(seeds(USUAL_SEEDS))("every guarantee holds under fire, at seed %i", async (seed) => {
-  const { history, struck } = await simulate(seed);
-  expect(violations(history), `replay this with SEED=${seed}`).toEqual({});
-  // Any other seed may be unlucky.
-  if (seed > USUAL_SEEDS) return;
-  expect([...struck.keys()]).toEqual(expect.arrayContaining(MUST_STRIKE));
-  expect(Object.keys(outcomesOf(history))).toEqual(expect.arrayContaining(MUST_HAPPEN));
+describe("under fire", () => {
+  const seen = new Set<string>();
+  let runs = 0;
+
+  test.each(seeds(USUAL_SEEDS))("every guarantee holds at seed %i", async (seed) => {
+    const { history, struck } = await simulate(seed);
+    for (const name of [...struck, ...outcomesOf(history)]) seen.add(name);
+    runs++;
+    expect(violations(history), `replay this with SEED=${seed}`).toEqual({});
+  });
+
+  // One seed alone may miss something.
+  afterAll(() => {
+    if (runs >= USUAL_SEEDS)
+      expect([...MUST_STRIKE, ...MUST_HAPPEN].filter((name) => !seen.has(name))).toEqual([]);
+  });
 });
 
 test("a seed gives the same history each time", async () => {

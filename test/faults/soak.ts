@@ -13,6 +13,8 @@ const KILLS_PER_HISTORY = 10;
 const HISTORY_SECONDS = 10;
 /** Small enough to be full well before the first measure. */
 const CACHE_SIZE = "4MiB";
+/** How long V8 and the allocator take to grow to what this load needs. */
+const WARM_UP_MINUTES = 1.5;
 const MiB = 2 ** 20;
 const MOST_GROWTH = { share: 0.1, bytes: 8 * MiB };
 
@@ -48,20 +50,26 @@ async function memoryOf(url: string): Promise<Memory> {
   };
 }
 
-/** A quarter's least sample is what collections could not free. The first quarter is the warm-up. */
-function checkFlat(samples: Memory[]): void {
+/** The least heap is what collections could not free. Resident memory swings both ways, so its median counts. */
+const QUANTILES = { heap: 0, resident: 0.5 };
+
+/** Compares the last quarter of the load with the second. The first is the warm-up. */
+function checkFlat(samples: Memory[], minutes: number): void {
   const size = Math.floor(samples.length / 4);
+  const isLongEnough = minutes >= 4 * WARM_UP_MINUTES;
   for (const measure of ["heap", "resident"] as const) {
-    const floors = [0, 1, 2, 3].map((quarter) =>
-      Math.min(...samples.slice(quarter * size, (quarter + 1) * size).map((sample) => sample[measure])),
-    );
-    console.log(
-      `Least ${measure} in each quarter: ${floors.map((bytes) => (bytes / MiB).toFixed(1)).join(", ")} MiB`,
-    );
-    const [, early = 0, , late = 0] = floors;
-    if (!(Number.isFinite(late) && late <= early * (1 + MOST_GROWTH.share) + MOST_GROWTH.bytes))
+    const levels = [0, 1, 2, 3].map((quarter) => {
+      const some = samples.slice(quarter * size, (quarter + 1) * size).map((sample) => sample[measure]);
+      return some.sort((a, b) => a - b)[Math.floor(size * QUANTILES[measure])] ?? Number.NaN;
+    });
+    console.log(`${measure} by quarter: ${levels.map((bytes) => (bytes / MiB).toFixed(1)).join(", ")} MiB`);
+    const [, early = 0, , late = 0] = levels;
+    if (isLongEnough && !(late <= early * (1 + MOST_GROWTH.share) + MOST_GROWTH.bytes))
       throw new Error(`The server's ${measure} memory is not flat`);
   }
+  console.log(
+    isLongEnough ? "Memory is flat" : `Memory is not judged in under ${4 * WARM_UP_MINUTES} minutes`,
+  );
 }
 
 async function endure(fleet: Fleet, minutes: number): Promise<void> {
@@ -74,7 +82,7 @@ async function endure(fleet: Fleet, minutes: number): Promise<void> {
     });
     check(history, `Load ${done * HISTORY_SECONDS} of ${histories * HISTORY_SECONDS} s`);
   }
-  if (histories > 0) checkFlat(samples);
+  if (histories > 0) checkFlat(samples, minutes);
 }
 
 const [kills, minutes, seed] = [Math.ceil(numberOf("kills")), numberOf("minutes"), numberOf("seed")];

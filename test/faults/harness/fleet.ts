@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { Code, ConnectError, type Transport } from "@connectrpc/connect";
 import { openStore } from "../../../src/storage/index.js";
 import type { Random } from "../../support/random.js";
@@ -6,7 +7,11 @@ import { dial } from "./api.js";
 import type { History } from "./history.js";
 import { Scenario } from "./scenario.js";
 
-const refuse = () => Promise.reject(new ConnectError("no replica is up", Code.Unavailable));
+/** Not at once, or retries would take the processor from the replica that is starting. */
+async function refuse(): Promise<never> {
+  await sleep(100);
+  throw new ConnectError("no replica is up", Code.Unavailable);
+}
 
 interface Member {
   readonly server: SpawnedServer;

@@ -28,8 +28,8 @@ interface Replica {
 export class World {
   readonly random: Random;
   readonly scenario: Scenario;
-  /** How often each kind of fault struck. */
-  readonly struck = new Map<string, number>();
+  /** The kinds of fault that have struck. */
+  readonly struck = new Set<string>();
   /** The share of calls to the store that fail, and half the share that stall. */
   faultRate = 0;
   /** Chooses the fault of each commit, if it has one. */
@@ -53,12 +53,8 @@ export class World {
     });
   }
 
-  #strike(fault: string): void {
-    this.struck.set(fault, (this.struck.get(fault) ?? 0) + 1);
-  }
-
   #fail(fault: string): never {
-    this.#strike(fault);
+    this.struck.add(fault);
     throw new Error(`Injected: ${fault}`);
   }
 
@@ -67,7 +63,7 @@ export class World {
     const { random } = this;
     if (!random.chance(this.faultRate / 2))
       return random.chance(0.5) ? undefined : sleep(1 + random.below(8));
-    this.#strike("stall");
+    this.struck.add("stall");
     return sleep(random.below(STALL_MS));
   }
 
@@ -97,7 +93,7 @@ export class World {
       notify: (key) => {
         for (const other of this.#replicas) {
           if (other === replica) continue;
-          if (this.random.chance(0.3)) this.#strike("lost hint");
+          if (this.random.chance(0.3)) this.struck.add("lost hint");
           else setTimeout(() => other.hear?.(key), this.random.below(20));
         }
       },
@@ -115,7 +111,7 @@ export class World {
     const old = this.#replicas[index];
     this.#replicas[index] = replica;
     if (!old) return;
-    this.#strike("crash");
+    this.struck.add("crash");
     old.dead = true;
     this.#closing.push(old.engine.close());
   }
@@ -129,7 +125,7 @@ export class World {
       this.#storeSkewMs = either(1000);
       if (random.chance(0.25)) await this.restart(random.below(REPLICAS));
       if (!random.chance(0.3)) continue;
-      this.#strike("clock jump");
+      this.struck.add("clock jump");
       random.pick(this.#replicas).skewMs = either(random.pick([5000, 20 * MINUTE_MS]));
     }
   }

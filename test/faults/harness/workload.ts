@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { ConnectError } from "@connectrpc/connect";
-import { IfBusy, MessageStatus, Role } from "../../../src/common/api.js";
+import { Format, IfBusy, MessageStatus, Role } from "../../../src/common/api.js";
 import { durationOfMs } from "../../../src/domain/time.js";
 import type { Random } from "../../support/random.js";
 import { type Api, collect, detailOf, streamOf } from "./api.js";
@@ -274,6 +274,18 @@ export class Client {
     await collect(this.#api.exportConversation({ conversationId }));
   }
 
+  /** Reads that follow links and indexes, which a write or a sweep may overtake. */
+  async browse(conversationId: string) {
+    const { messages } = await this.#api.getChain({
+      conversationId,
+      includeSidechains: true,
+      includeSiblings: true,
+    });
+    await this.#api.getContext({ conversationId, format: Format.OPENAI_CHAT });
+    await this.#api.listExchanges({ conversationId });
+    await this.#api.listMessages({ conversationId, parentId: this.#random.pick(messages)?.id });
+  }
+
   async list() {
     await this.#api.listConversations({ order: this.#random.below(3) });
   }
@@ -300,7 +312,7 @@ const WEIGHTS = {
   ...{ append: 12, appendIfUnchanged: 8, appendSidechain: 3, pipeline: 4, reply: 8, run: 5, cancel: 1 },
   ...{ updateState: 3, create: 3, update: 3, rewind: 2, replace: 2, erase: 4, branch: 3, rebranch: 6 },
   ...{ import: 3, delete: 3, putSession: 2, deleteSession: 1, purge: 1, sweep: 3 },
-  ...{ export: 14, list: 2, check: 1 },
+  ...{ export: 14, browse: 3, list: 2, check: 1 },
 };
 
 const MIX = Object.entries(WEIGHTS).flatMap(([name, weight]) =>
