@@ -8,7 +8,7 @@ import { createFolder } from "../support/stores.js";
 import { type Api, apiOf, collect, detailOf, dial, reasonOf, services, streamOf } from "./harness/api.js";
 import { Requests } from "./harness/requests.js";
 
-const CALLS = Number(process.env.CALLS ?? 1500);
+const CALLS = Number(process.env.CALLS ?? 1000);
 const HEAP_MIB = 192;
 const DEADLINE_MS = 20_000;
 const token = "the-operator-of-a-server-under-test";

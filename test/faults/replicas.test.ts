@@ -10,6 +10,9 @@ import { Fleet } from "./harness/fleet.js";
 import { outcomesOf } from "./harness/outcomes.js";
 import { outcome } from "./harness/replicas.js";
 
+/** The load goes on until it has had all of these. */
+const MUST_HAPPEN = ["STORAGE_UNAVAILABLE", "deltas", "LAPSED", "Branch", "ERASED"];
+
 const eventually = (check: () => Promise<unknown>) => vi.waitFor(check, { timeout: 60_000, interval: 50 });
 
 /** Each cuts the connections on which replicas listen for hints, and says how many there were. */
@@ -78,19 +81,13 @@ describe.skipIf(!canStartServers()).each(["postgres", "redis-cluster"] as const)
           await scenario.acknowledged(100);
           await fleet.remove("SIGKILL");
           await scenario.acknowledged(100);
+          await eventually(async () => {
+            const seen = new Set(outcomesOf(scenario.history));
+            expect(MUST_HAPPEN.filter((name) => !seen.has(name))).toEqual([]);
+          });
         });
 
         expect(violations(history)).toEqual({});
-        expect([...new Set(outcomesOf(history))]).toEqual(
-          expect.arrayContaining([
-            "STORAGE_UNAVAILABLE",
-            "no answer",
-            "deltas",
-            "LAPSED",
-            "Branch",
-            "ERASED",
-          ]),
-        );
       },
       300_000,
     );

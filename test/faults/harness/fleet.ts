@@ -4,7 +4,7 @@ import { openStore } from "../../../src/storage/index.js";
 import type { Random } from "../../support/random.js";
 import { type SpawnedServer, type SpawnOptions, spawnServer } from "../../support/server.js";
 import { dial } from "./api.js";
-import type { History } from "./history.js";
+import type { Call, History } from "./history.js";
 import { Scenario } from "./scenario.js";
 
 /** Not at once, or retries would take the processor from the replica that is starting. */
@@ -41,17 +41,19 @@ export class Fleet {
     this.#members.push({ server, ports: [dial(server.url), dial(server.grpcUrl)] });
   }
 
-  /** Ends the oldest replica. Throws if it had ended by itself. */
-  async remove(signal: "SIGKILL" | "SIGTERM"): Promise<void> {
-    const { server, ports } = this.#members.shift() as Member;
+  /** Ends a replica, the oldest by default. Throws if it had ended by itself. */
+  async remove(signal: "SIGKILL" | "SIGTERM", member = this.#members[0] as Member): Promise<void> {
+    const { server, ports } = member;
     const code = await server.kill(signal);
+    // Only now, because a balancer too goes on sending until it notices.
+    this.#members.splice(this.#members.indexOf(member), 1);
     for (const { close } of ports) close();
     if (code !== (signal === "SIGKILL" ? null : 0))
       throw new Error(`A replica exited with ${code}: ${server.output.stderr.slice(-2000)}`);
   }
 
   async close(): Promise<void> {
-    await Promise.all(this.servers.map(() => this.remove("SIGTERM")));
+    await Promise.all(this.#members.map((member) => this.remove("SIGTERM", member)));
   }
 
   /** The history of a load that lasts as long as `faults`. It leaves the store empty. */
@@ -80,6 +82,8 @@ export class Fleet {
     return this.record(12, async (scenario) => {
       for (let round = 0; round < kills; round++) {
         await scenario.acknowledged(40 + this.random.below(120));
+        const isWriting = ({ request, end }: Call) => request.requestId && end === Infinity;
+        while (scenario.history.calls.slice(-50).filter(isWriting).length < 3) await sleep(1);
         await this.remove("SIGKILL");
         await this.add();
       }

@@ -137,7 +137,7 @@ export class Client {
   }
 
   async reply(id: string) {
-    const request = { ...this.#write(id), lease: this.#pauses(4, 20) };
+    const request = { ...this.#write(id), lease: this.#pauses(4, 40) };
     const mark = `${request.requestId}.0`;
     const sidechain = this.#random.chance(0.2);
     const messages = [
@@ -224,7 +224,7 @@ export class Client {
   /** Frees an id and fills it at once: left to chance, an append would nearly always come first. */
   async rebranch(id: string) {
     if (id === keptIds[0]) return;
-    await this.delete(id).catch(() => {});
+    await tolerating(this.delete(id));
     await this.branch(
       this.#random.pick((keptIds.includes(id) ? keptIds : allIds).filter((x) => x !== id)),
       id,
@@ -232,7 +232,7 @@ export class Client {
   }
 
   async import(id: string, large = this.#random.chance(0.1)) {
-    await this.delete(id).catch(() => {});
+    await tolerating(this.delete(id));
     const { requestId } = this.#request(id);
     const messages = large
       ? [0, 1, 2].map((index) => this.#message(`${requestId}.${index}`, Role.USER, text(LARGE_TEXT)))
