@@ -1,4 +1,4 @@
-import type { Turnstore } from "../src/client/node.js";
+import type { Turnstore } from "turnstore/node";
 import { messagesFrom } from "./subject.js";
 import { typed } from "./subjects/turnstore.js";
 

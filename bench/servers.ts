@@ -2,7 +2,7 @@ import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
 import { createInterface } from "node:readline";
-import { createTurnstore, type Turnstore } from "../src/client/node.js";
+import { createTurnstore, type Turnstore } from "turnstore/node";
 import { projectRoot } from "../test/support/process.js";
 import { storeKind, type TestStore } from "../test/support/stores.js";
 

@@ -10,10 +10,8 @@ import {
   toBinary,
 } from "@bufbuild/protobuf";
 import { Client, credentials } from "@grpc/grpc-js";
+import { ConversationService, createTurnstore, type MessageSchema, Role, textOf } from "turnstore/node";
 import { Health } from "../../gen/ts/grpc/health/v1/health_pb.js";
-import { createTurnstore } from "../../src/client/node.js";
-import { ConversationService, type MessageSchema, Role } from "../../src/common/api.js";
-import { textOf } from "../../src/common/turns.js";
 import { projectRoot } from "../../test/support/process.js";
 import { CONVERSATIONS, range, rate, WINDOW } from "../measure.js";
 import type { Row, Subject, Workload, Written } from "../subject.js";

@@ -1,6 +1,6 @@
 import assert from "node:assert/strict";
-import type { Turnstore } from "../../src/client/node.js";
-import { Format } from "../../src/common/api.js";
+import type { Turnstore } from "turnstore/node";
+import { Format } from "turnstore/node";
 import { fill } from "../fill.js";
 import { median, timed, WINDOW } from "../measure.js";
 import { figure, printTable, progress, ratio } from "../report.js";

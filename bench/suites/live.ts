@@ -1,7 +1,7 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { SubscribeResponse, Turnstore } from "../../src/client/node.js";
-import { MessageStatus, Role } from "../../src/common/api.js";
+import type { SubscribeResponse, Turnstore } from "turnstore/node";
+import { MessageStatus, Role } from "turnstore/node";
 import { inParallel, quantile, range, textAt } from "../measure.js";
 import { figure, megabytes, printTable, progress } from "../report.js";
 import { type Server, type Settings, withServer } from "../servers.js";

@@ -1,5 +1,5 @@
 import assert from "node:assert/strict";
-import type { Turnstore } from "../../src/client/node.js";
+import type { Turnstore } from "turnstore/node";
 import { inParallel, median, range, timed } from "../measure.js";
 import { figure, megabytes, printTable, progress, ratio } from "../report.js";
 import { type Settings, withServer } from "../servers.js";

@@ -1,3 +1,4 @@
+import { setFlagsFromString } from "node:v8";
 import { type Command, Option } from "commander";
 import type { RunningServer } from "../server/index.js";
 import { parseAs, type Setting, type Settings, settingEntries, variableOf } from "../server/settings.js";
@@ -23,6 +24,8 @@ export function register(program: Command, io: Io): void {
       const settings: Partial<Settings> = Object.fromEntries(
         flags.map(({ name, setting, option }) => [name, read(setting, given[option.attributeName()], io)]),
       );
+      // On a large machine V8 lets the heap reach four times what is alive before it collects.
+      setFlagsFromString("--heap-growing-percent=100");
       const { startServer } = await import("../server/server.js");
       const server = await startServer(settings);
       const stopped = stopSignal();

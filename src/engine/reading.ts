@@ -2,7 +2,7 @@ import { ErrorReason } from "../common/api.js";
 import { checkId } from "../domain/checks.js";
 import { fieldError, hasReason, quote, type TurnstoreError } from "../domain/errors.js";
 import { expiresAt, nextDeadline } from "../domain/expiry.js";
-import { type Head, HeadSchema } from "../domain/records.js";
+import type { Head } from "../domain/records.js";
 import { type Address, conversationAddress } from "../storage/layout.js";
 import type { Core } from "./core.js";
 import type { Caller } from "./types.js";
@@ -52,7 +52,7 @@ export async function settled(
 }
 
 export async function currentHead(core: Core, address: Address): Promise<Head | undefined> {
-  return settled(core, address, (await core.store.load(HeadSchema, address.key))?.value);
+  return settled(core, address, await core.writer.loadHead(address));
 }
 
 /** Reads a conversation as of one head, given or else loaded. Undefined if there is none. */
@@ -66,7 +66,7 @@ export async function tryRead<Result>(
   if (!head) return undefined;
   const view = new View(core, address, head);
   const treeStands = async (): Promise<boolean> =>
-    !view.sawAbsence || (await core.store.load(HeadSchema, address.key))?.value.tree === head.tree;
+    !view.sawAbsence || (await core.writer.loadHead(address))?.tree === head.tree;
   try {
     const result = await use(view);
     if (await treeStands()) return result;

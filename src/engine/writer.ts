@@ -1,10 +1,11 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { fromBinary } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { ErrorReason } from "../common/api.js";
 import { hasReason, TurnstoreError } from "../domain/errors.js";
 import { nextDeadline, nextLook } from "../domain/expiry.js";
 import { type Head, HeadSchema } from "../domain/records.js";
-import { revisionOf, sameRevision } from "../storage/envelope.js";
+import { revisionOf, sameRevision, unseal } from "../storage/envelope.js";
 import type { Address } from "../storage/layout.js";
 import type { ChangeClock } from "./change-clock.js";
 import { Changes } from "./changes.js";
@@ -112,6 +113,15 @@ export class Writer {
         true,
       );
     });
+  }
+
+  /** Reads a head from the store. One that is still as this process wrote it need not be decoded again. */
+  async loadHead({ key }: Address): Promise<Head | undefined> {
+    const sealed = await this.#parts.store.sealed(key);
+    const known = this.#heads.peek(key);
+    if (!sealed) return undefined;
+    const payload = unseal(key, sealed);
+    return known && sameRevision(sealed, known.revision) ? known.value : fromBinary(HeadSchema, payload);
   }
 
   async idle(): Promise<void> {
