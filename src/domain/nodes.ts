@@ -4,8 +4,7 @@ import { belongsToResults, opensTurn } from "../common/turns.js";
 import { type Node, NodeSchema } from "./records.js";
 import { trailUnder } from "./trail.js";
 
-// Copied, because V8 keeps what `create` returns as a hash table, which is slow to spread.
-const ABOVE_ROOT = { ...create(NodeSchema) };
+const ABOVE_ROOT = create(NodeSchema);
 
 /** The node of a message in a slot. Its calls and results are not counted yet: OpenCalls does that. */
 export function nodeUnder(given: Node | undefined, slot: number, id: string, message: Message): Node {
@@ -14,7 +13,9 @@ export function nodeUnder(given: Node | undefined, slot: number, id: string, mes
   const opens = opensTurn(message, parent.inResults);
   const answers = message.role === Role.ASSISTANT && parent.turnDepth > 0 && !parent.turnAnswered;
   return {
-    ...ABOVE_ROOT,
+    $typeName: ABOVE_ROOT.$typeName,
+    answers: [],
+    lost: ABOVE_ROOT.lost,
     id,
     slot,
     depth,

@@ -2,6 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import { ConversationStatus, ErrorReason, type Message, MessageStatus } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checkBytes } from "../domain/checks.js";
+import { copyMessage } from "../domain/copies.js";
 import { fieldError, invalid, quote } from "../domain/errors.js";
 import { serverMessageId, slotNamedBy } from "../domain/messages.js";
 import { nodeUnder } from "../domain/nodes.js";
@@ -107,7 +108,7 @@ export class Placer {
 
     const slot = ++head.lastSlot;
     head.lastSeq = this.#nextSeq(field, options.keepSeq ? given.seq : 0n);
-    const message = { ...given };
+    const message = copyMessage(given);
     message.id ||= serverMessageId(randomText(5, "hex"), slot);
     message.seq = BigInt(head.lastSeq);
     message.parentId = parent?.id ?? "";

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { fromBinary } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { ErrorReason } from "../common/api.js";
+import { copyHead } from "../domain/copies.js";
 import { hasReason, TurnstoreError } from "../domain/errors.js";
 import { nextDeadline, nextLook } from "../domain/expiry.js";
 import { type Head, HeadSchema } from "../domain/records.js";
@@ -227,13 +228,12 @@ export class Writer {
     decided: Head | undefined,
   ): Promise<boolean> {
     const { address, now, assumedAbsent } = attempt;
-    const head = decided && {
-      ...decided,
-      commits: (before?.commits ?? 0) + 1,
-      dueMs: nextLook(decided, now),
-    };
-    if (head) changes.put(address.key, encode(HeadSchema, head), true);
-    else changes.delete(address.key);
+    const head = decided && copyHead(decided);
+    if (head) {
+      head.commits = (before?.commits ?? 0) + 1;
+      head.dueMs = nextLook(head, now);
+      changes.put(address.key, encode(HeadSchema, head), true);
+    } else changes.delete(address.key);
     changes.moveEntries(entriesOf(address, before, head), entriesOf(address, head, before));
     const commit = await this.#parts.store.commit(changes, assumedAbsent);
     const written = commit?.puts.get(address.key);

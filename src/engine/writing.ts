@@ -1,5 +1,6 @@
 import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import type { Conversation, EventKind } from "../common/api.js";
+import { copyHead } from "../domain/copies.js";
 import { checkPreconditions, type Preconditions } from "../domain/preconditions.js";
 import type { Head } from "../domain/records.js";
 import { checkSettings } from "../domain/settings.js";
@@ -64,7 +65,7 @@ export async function decideWrite<Response extends DescMessage>(
   const start = existing
     ? ownHead(caller, attempt.address, existing)
     : (creates?.prepared?.head ?? newHead(core, attempt));
-  const draft = new Draft(attempt, { ...start }, changes);
+  const draft = new Draft(attempt, copyHead(start), changes);
   if (existing) {
     const earlier = identity.requestId && (await earlierOutcome(draft, identity));
     if (earlier) return earlier;

@@ -1,4 +1,4 @@
-import { create, toBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import {
   ErrorReason,
@@ -10,6 +10,7 @@ import {
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { TurnstoreError } from "../domain/errors.js";
+import { encode } from "../engine/encode.js";
 import { Encoded } from "../engine/encoded.js";
 import type { WriteStream } from "../engine/types.js";
 import type { ServerCall } from "./call.js";
@@ -96,7 +97,7 @@ export class WritePipeline {
     this.#pending.push(pending);
     this.#pendingBytes += frameBytes;
     const settle = (answer: StreamAnswer) => {
-      pending.answer = toBinary(StreamAnswerSchema, answer);
+      pending.answer = encode(StreamAnswerSchema, answer);
       if (pending === this.#pending[0]) this.#wakeWriter?.();
     };
     (refusal ? Promise.reject(refusal) : this.submit(write)).then(settle).catch((error: unknown) => {

@@ -10,6 +10,7 @@ import {
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
 import { checkBytes } from "../../domain/checks.js";
+import { copyHead } from "../../domain/copies.js";
 import { fieldError, TurnstoreError } from "../../domain/errors.js";
 import { checkDeltaRequest, kindsAfter } from "../../domain/live-reply.js";
 import { checkPreconditions } from "../../domain/preconditions.js";
@@ -82,7 +83,7 @@ export function prepareDelta(request: AppendDeltaRequest, caller: Caller): Prepa
   return {
     address,
     async decide(desk) {
-      const draft = new Draft(desk.attempt, { ...ownHead(caller, address, desk.head) }, desk.changes);
+      const draft = new Draft(desk.attempt, copyHead(ownHead(caller, address, desk.head)), desk.changes);
       checkPreconditions(draft.head, request);
       const reply = draft.head.replies.find(({ id }) => id === request.messageId);
       if (!reply || (request.runId && request.runId !== reply.runId)) return answerEnded(draft, request);
