@@ -39,13 +39,13 @@ async function regenerate(client: Turnstore, conversationId: string): Promise<vo
   }
 }
 
-/** What one call costs as a conversation grows. The server's cache is off, so each reads the store. */
+/** What one call costs as a conversation grows. The server's cache holds nothing, so each reads the store. */
 export async function history({ stores, shrink }: Settings): Promise<void> {
   const long = 100_000 / shrink;
   const rows: string[][] = [];
   for (const kind of stores) {
     progress(`history on ${kind}`);
-    await withServer(kind, ["--cache-size", "0"], async ({ client }) => {
+    await withServer(kind, ["--cache-size", "1KiB"], async ({ client }) => {
       await Promise.all([
         fill(client, "short", 100),
         fill(client, "long", long),
