@@ -34,17 +34,17 @@ export type Rpcs<Service extends DescService> = {
 type Init = MessageInitShape<DescMessage>;
 
 // Browsers offer crypto.randomUUID on secure pages only.
-const randomHex = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(12)), (byte) => byte.toString(16).padStart(2, "0")).join(
-    "",
-  );
+const randomText = (): string =>
+  btoa(String.fromCharCode(...crypto.getRandomValues(new Uint8Array(12))))
+    .replaceAll("+", "-")
+    .replaceAll("/", "_");
 
 let idPrefix: string | undefined;
 let idCount = 0;
 
 /** An id that no other process makes. */
 export function uniqueId(): string {
-  idPrefix ??= randomHex();
+  idPrefix ??= randomText();
   return `${idPrefix}-${(idCount++).toString(36)}`;
 }
 

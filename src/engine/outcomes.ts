@@ -22,7 +22,7 @@ export interface Identity<Response extends DescMessage> {
 
 /** Enough of a request's hash, with its RPC's name, since two RPCs' requests may have the same bytes. */
 export const digestOf = (method: { readonly name: string }, sha256: string): string =>
-  sha256.slice(0, 20) + method.name;
+  sha256.slice(0, 16) + method.name;
 
 /** A retry may be sent under other conditions, and is still the same request. */
 const WITHOUT_CONDITIONS = { expectedHeadId: undefined, expectedVersion: undefined, expectedUid: undefined };
@@ -56,7 +56,7 @@ export async function earlierOutcome<Response extends DescMessage>(
     const problem = `${quote(requestId)} was used for a request with other content; give each request its own`;
     throw fieldError(ErrorReason.REQUEST_ID_REUSED, "request_id", problem);
   }
-  const earlier = fromBinary(response, outcome.response);
+  const earlier = withUid(fromBinary(response, outcome.response), view.head.uid);
   const conversation = conversationIn(earlier);
   if (!conversation || outcome.omitted.length === 0) return earlier;
   return {
@@ -67,6 +67,10 @@ export async function earlierOutcome<Response extends DescMessage>(
 
 const conversationIn = (response: object): Conversation | undefined =>
   (response as { conversation?: Conversation }).conversation;
+
+/** The uid is in the outcome's key, so it is not stored again. */
+const withUid = <Response extends object>(response: Response, uid: string): Response =>
+  "uid" in response ? { ...response, uid } : response;
 
 const withSettings = (
   conversation: Conversation,
@@ -94,7 +98,7 @@ export function saveOutcome<Response extends DescMessage>(
   const omitted = conversation ? omittedFrom(conversation) : [];
   const kept = conversation
     ? { ...response, conversation: withSettings(conversation, create(ConversationSchema), omitted) }
-    : response;
+    : withUid(response, "");
   const outcome = create(OutcomeSchema, {
     digest,
     response: encode(schema, kept),

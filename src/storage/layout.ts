@@ -59,7 +59,7 @@ export const lifeKeys = {
   state: (uid: string) => `${space(uid)}+s`,
   lostRun: (uid: string, runId: string) => `${space(uid)}+l${segment(runId)}`,
   outcome: (uid: string, requestId: string) =>
-    `${space(uid)}+r${hash("sha256", requestId, "base64url").slice(0, 20)}`,
+    `${space(uid)}+r${hash("sha256", requestId, "base64url").slice(0, 16)}`,
 };
 
 /** Records of one tree. Branches read its messages and ids; the kinds that sort before those are its own. */
