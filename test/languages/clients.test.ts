@@ -4,7 +4,7 @@ import { mkdtempSync, rmSync } from "node:fs";
 import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
-import { createInterface } from "node:readline";
+
 import { create, fromJsonString } from "@bufbuild/protobuf";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import {
@@ -88,8 +88,12 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
 
       const go = start(`${goExamples}worker`, [conversationId], server.url);
       const frames = [];
-      createInterface(go.child.stdout).on("line", (line) => {
-        frames.push(fromJsonString(SubscribeResponseSchema, line).frame);
+      // Not readline, which on Node 24 also ends a line at the text's U+2028.
+      let unended = "";
+      go.child.stdout.setEncoding("utf8").on("data", (chunk) => {
+        const lines = (unended + chunk).split("\n");
+        unended = lines.pop();
+        for (const line of lines) frames.push(fromJsonString(SubscribeResponseSchema, line).frame);
       });
       const events = () => frames.filter((frame) => frame.case === "event").map((frame) => frame.value);
       const partsSeenLive = () =>
