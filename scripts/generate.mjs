@@ -5,6 +5,7 @@ import { existsSync, mkdtempSync, readFileSync, rmSync, statSync } from "node:fs
 import { tmpdir } from "node:os";
 import { basename, join } from "node:path";
 import { parseArgs } from "node:util";
+import { renderCodecs } from "./generate/codecs.mjs";
 import { generatePython } from "./generate/python.mjs";
 import { renderReference } from "./generate/reference.mjs";
 import { buf, filesIn, goPlugins, root, write } from "./generate/tools.mjs";
@@ -17,6 +18,7 @@ const targets = {
       buf(["generate", "--output", out]);
       // gRPC's own health and reflection services, which only the server needs.
       buf(["generate", "src/server/proto", "--output", out]);
+      write(join(out, "gen/ts/codecs.ts"), renderCodecs());
     },
   },
   reference: {

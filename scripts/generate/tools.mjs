@@ -58,14 +58,16 @@ export const goPlugins = () =>
     for (const pin of goPins) run("go", ["install", pin], "", { GOBIN: join(folder, "bin") });
   });
 
-/** The files of the public schema, with their comments. */
-export function publicSchema() {
-  const image = buf(["build", "--path", "proto/turnstore/v1", "--as-file-descriptor-set", "--output", "-"]);
+/** The files of the packages that match, with their comments. */
+export function schemaFiles(packages) {
+  const image = buf(["build", "--as-file-descriptor-set", "--output", "-"]);
   const { files } = createFileRegistry(fromBinary(FileDescriptorSetSchema, image));
   return [...files]
-    .filter((file) => file.proto.package === "turnstore.v1")
+    .filter((file) => packages.test(file.proto.package))
     .sort((a, b) => (a.name < b.name ? -1 : 1));
 }
+
+export const publicSchema = () => schemaFiles(/^turnstore\.v1$/);
 
 export const filesIn = (folder) =>
   readdirSync(folder, { recursive: true }).filter((file) => statSync(join(folder, file)).isFile());

@@ -13,8 +13,8 @@ import { type Head, LogEntrySchema, SettingsSchema, StateSchema } from "../domai
 import { checkListLengths } from "../domain/state-checks.js";
 import { timestampOfMs } from "../domain/time.js";
 import { type Address, lifeKeys, treeKeys } from "../storage/layout.js";
+import { encode } from "../wire/index.js";
 import type { Changes } from "./changes.js";
-import { encode } from "./encode.js";
 import { weigh } from "./read-size.js";
 import { Tree } from "./tree.js";
 import { type Records, View } from "./view.js";

@@ -1,4 +1,5 @@
-import { type DescMessage, fromBinary, type MessageShape } from "@bufbuild/protobuf";
+import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
+import { decode } from "../wire/index.js";
 
 /** A response that is already in wire form, so that stored bytes go out undecoded and shared ones once. */
 export class Encoded<Desc extends DescMessage> {
@@ -11,7 +12,7 @@ export class Encoded<Desc extends DescMessage> {
 
   /** Decoded on first use, and shared: do not change it. */
   get message(): MessageShape<Desc> {
-    this.#message ??= fromBinary(this.schema, this.bytes);
+    this.#message ??= decode(this.schema, this.bytes);
     return this.#message;
   }
 }

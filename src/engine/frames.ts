@@ -1,12 +1,12 @@
-import { create, fromBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { DeltaSchema, EventSchema, ReplyDeltasSchema, SubscribeResponseSchema } from "../common/api.js";
 import { type LiveReply, type LogEntry, LogEntrySchema } from "../domain/records.js";
 import { treeKeys } from "../storage/layout.js";
-import { encode } from "./encode.js";
+import { decode, encode, withEncoded } from "../wire/index.js";
 import { Encoded } from "./encoded.js";
 import type { MessageRecord } from "./message-record.js";
-import { PageBudget, tokenOf, withEncoded } from "./paging.js";
+import { PageBudget, tokenOf } from "./paging.js";
 import { readSize } from "./read-size.js";
 import { ignoringDamage } from "./salvage.js";
 import { Tree } from "./tree.js";
@@ -31,7 +31,7 @@ async function logEntries(view: View, from: number, to: number): Promise<LogEntr
   );
   return (await view.cached(keys, (payload) => [payload, true])).map((payload) => {
     if (!payload) throw missing("an event");
-    return fromBinary(LogEntrySchema, payload);
+    return decode(LogEntrySchema, payload);
   });
 }
 

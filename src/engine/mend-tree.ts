@@ -1,4 +1,4 @@
-import { create, fromBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   type Base,
   BaseSchema,
@@ -9,6 +9,7 @@ import {
 } from "../domain/records.js";
 import { revisionOf } from "../storage/envelope.js";
 import { Index, numberOf, parseEntry, scopePrefix, treeKeys, uidOfTree, under } from "../storage/layout.js";
+import { decode } from "../wire/index.js";
 import { Changes } from "./changes.js";
 import { entriesWhere, ignoringDamage } from "./salvage.js";
 import { decodeGuard, type Loaded, type Store } from "./store.js";
@@ -18,7 +19,7 @@ import { AT_ONCE, putTreeRecord } from "./tree-records.js";
 async function findBase(store: Store, tree: string): Promise<Base | undefined> {
   const [lineage] = await store.payloads([treeKeys.lineage(tree)]);
   if (!lineage) return undefined;
-  const { source } = fromBinary(LineageSchema, lineage);
+  const { source } = decode(LineageSchema, lineage);
   const prefix = treeKeys.pins(source);
   for await (const keys of store.keys({ ...under(prefix), reverse: true })) {
     const pin = keys.find((key) => key.endsWith(`/${tree}`));

@@ -1,7 +1,6 @@
-import { fromBinary } from "@bufbuild/protobuf";
 import { type Message, MessageSchema } from "../common/api.js";
 import { type Node, NodeSchema } from "../domain/records.js";
-import { encode } from "./encode.js";
+import { decode, encode } from "../wire/index.js";
 
 const LENGTH_BYTES = 3;
 
@@ -32,13 +31,13 @@ export class MessageRecord {
   }
 
   get node(): Node {
-    this.#node ??= fromBinary(NodeSchema, this.payload.subarray(LENGTH_BYTES, this.#messageAt));
+    this.#node ??= decode(NodeSchema, this.payload.subarray(LENGTH_BYTES, this.#messageAt));
     return this.#node;
   }
 
   /** Shared: do not change it. */
   get message(): Message {
-    this.#message ??= fromBinary(MessageSchema, this.bytes);
+    this.#message ??= decode(MessageSchema, this.bytes);
     return this.#message;
   }
 

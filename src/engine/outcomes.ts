@@ -1,5 +1,5 @@
 import { hash } from "node:crypto";
-import { create, type DescMessage, fromBinary, type MessageShape } from "@bufbuild/protobuf";
+import { create, type DescMessage, type MessageShape } from "@bufbuild/protobuf";
 import { type Conversation, ConversationSchema, ErrorReason } from "../common/api.js";
 import { checkOptionalId } from "../domain/checks.js";
 import { fieldError, quote } from "../domain/errors.js";
@@ -7,8 +7,8 @@ import type { Preconditions } from "../domain/preconditions.js";
 import { OutcomeSchema } from "../domain/records.js";
 import { pathOf, type Setting, settingsNamed } from "../domain/settings.js";
 import { lifeKeys } from "../storage/layout.js";
+import { decode, encode } from "../wire/index.js";
 import type { Draft } from "./draft.js";
-import { encode } from "./encode.js";
 import type { View } from "./view.js";
 
 const KEPT_LENGTH = 4096;
@@ -51,12 +51,12 @@ export async function earlierOutcome<Response extends DescMessage>(
 ): Promise<MessageShape<Response> | undefined> {
   const [payload] = requestId ? await view.unlikely([lifeKeys.outcome(view.head.uid, requestId)]) : [];
   if (!payload) return undefined;
-  const outcome = fromBinary(OutcomeSchema, payload);
+  const outcome = decode(OutcomeSchema, payload);
   if (outcome.digest !== digest) {
     const problem = `${quote(requestId)} was used for a request with other content; give each request its own`;
     throw fieldError(ErrorReason.REQUEST_ID_REUSED, "request_id", problem);
   }
-  const earlier = withUid(fromBinary(response, outcome.response), view.head.uid);
+  const earlier = withUid(decode(response, outcome.response), view.head.uid);
   const conversation = conversationIn(earlier);
   if (!conversation || outcome.omitted.length === 0) return earlier;
   return {

@@ -3,11 +3,9 @@ import { ErrorReason } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { fieldError, invalid, type TurnstoreError } from "../domain/errors.js";
 import type { Head } from "../domain/records.js";
-import { encode } from "./encode.js";
+import { encode, FIELD_BYTES, withEncoded } from "../wire/index.js";
 import { Encoded } from "./encoded.js";
 
-/** Room for an item's tag and length. */
-const ITEM_BYTES = 8;
 /** Room for a page's tokens and cursors. */
 const FRAME_BYTES = 4096;
 
@@ -22,8 +20,8 @@ export class PageBudget {
 
   /** False if an item of this size must wait for the next page. */
   take(bytes: number): boolean {
-    if (bytes + ITEM_BYTES > this.#left && !this.#empty) return false;
-    this.#left -= bytes + ITEM_BYTES;
+    if (bytes + FIELD_BYTES > this.#left && !this.#empty) return false;
+    this.#left -= bytes + FIELD_BYTES;
     this.#empty = false;
     return true;
   }
@@ -31,29 +29,6 @@ export class PageBudget {
   takeMessage<Desc extends DescMessage>(schema: Desc, message: MessageShape<Desc>): boolean {
     return this.take(encode(schema, message).length);
   }
-}
-
-function writeVarint(into: Uint8Array, start: number, value: number): number {
-  let at = start;
-  let rest = value;
-  for (; rest > 0x7f; rest >>>= 7) into[at++] = (rest & 0x7f) | 0x80;
-  into[at] = rest;
-  return at + 1;
-}
-
-/** A message's wire form with encoded values added to one of its fields. */
-export function withEncoded(rest: Uint8Array, field: DescField, values: readonly Uint8Array[]): Uint8Array {
-  const bytes = Buffer.allocUnsafe(
-    values.reduce((sum, value) => sum + value.length + ITEM_BYTES, rest.length),
-  );
-  bytes.set(rest);
-  let at = rest.length;
-  for (const value of values) {
-    at = writeVarint(bytes, writeVarint(bytes, at, (field.number << 3) | 2), value.length);
-    bytes.set(value, at);
-    at += value.length;
-  }
-  return bytes.subarray(0, at);
 }
 
 /** A response whose `messages` are stored bytes, which go out undecoded. */

@@ -1,4 +1,4 @@
-import { create, fromBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import type { Duration } from "@bufbuild/protobuf/wkt";
 import {
   type Delta,
@@ -19,8 +19,8 @@ import { type Lease, LeaseSchema, type LiveReply, LostRunSchema } from "../domai
 import { checkDuration, msOf } from "../domain/time.js";
 import { addUsage } from "../domain/usage.js";
 import { lifeKeys, treeKeys } from "../storage/layout.js";
+import { decode, encode } from "../wire/index.js";
 import type { Draft } from "./draft.js";
-import { encode } from "./encode.js";
 import { randomText } from "./ids.js";
 import { MessageRecord } from "./message-record.js";
 import { ToolLog } from "./tool-log.js";
@@ -84,7 +84,7 @@ export function startRun(
 /** Undefined unless the run was cancelled or has lapsed. */
 export async function howLost(draft: Draft, runId: string): Promise<RunState | undefined> {
   const payload = await draft.payload(lifeKeys.lostRun(draft.head.uid, runId));
-  return payload && fromBinary(LostRunSchema, payload).state;
+  return payload && decode(LostRunSchema, payload).state;
 }
 
 /** Renews a run that its holder names, or says how it was lost. */

@@ -12,9 +12,9 @@ import {
 } from "../domain/records.js";
 import { durationOfMs, timestampOfMicros, timestampOfMs } from "../domain/time.js";
 import { type Address, conversationAddress, dueEntry, Index, indexEntry } from "../storage/layout.js";
+import { encode } from "../wire/index.js";
 import { Changes } from "./changes.js";
 import type { Core } from "./core.js";
-import { encode } from "./encode.js";
 import { watchScopes } from "./index-entries.js";
 import { mayReach, settled } from "./reading.js";
 import { ignoringDamage } from "./salvage.js";

@@ -15,8 +15,8 @@ import { fieldError, quote } from "../domain/errors.js";
 import { applyChange, type ChangeResult, changeForLog, messageOfOutput } from "../domain/state.js";
 import { pathOfChange } from "../domain/state-checks.js";
 import { addUsage } from "../domain/usage.js";
+import { encode } from "../wire/index.js";
 import type { Draft } from "./draft.js";
-import { encode } from "./encode.js";
 import { checkTakesMessages, Placer } from "./placer.js";
 import type { Tree } from "./tree.js";
 

@@ -1,10 +1,11 @@
-import { type DescMessage, fromBinary, type MessageShape } from "@bufbuild/protobuf";
+import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import type { Keyv } from "keyv";
 import { ErrorReason } from "../common/api.js";
 import { TurnstoreError } from "../domain/errors.js";
 import { type Backend, type Commit, type Range, StorageFullError } from "../storage/backend.js";
 import { revisionOf, unseal } from "../storage/envelope.js";
 import { backendOf } from "../storage/index.js";
+import { decode } from "../wire/index.js";
 import { Changes } from "./changes.js";
 import type { EngineOptions } from "./types.js";
 
@@ -35,7 +36,7 @@ export function decodeGuard<Desc extends DescMessage>(
   value: Uint8Array,
 ): Loaded<MessageShape<Desc>> {
   // A copy, so that a revision which is kept does not keep the whole value.
-  return { value: fromBinary(schema, unseal(key, value)), revision: new Uint8Array(revisionOf(value)) };
+  return { value: decode(schema, unseal(key, value)), revision: new Uint8Array(revisionOf(value)) };
 }
 
 async function* pages(

@@ -1,8 +1,8 @@
 import { create } from "@bufbuild/protobuf";
 import { type Head, type TreeRecord, TreeRecordSchema, TreeState } from "../domain/records.js";
 import { dueEntry, treeKeys } from "../storage/layout.js";
+import { encode } from "../wire/index.js";
 import { Changes } from "./changes.js";
-import { encode } from "./encode.js";
 import { readSize } from "./read-size.js";
 import type { Loaded, Store } from "./store.js";
 

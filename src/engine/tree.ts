@@ -1,10 +1,10 @@
-import { fromBinary } from "@bufbuild/protobuf";
 import { ErrorReason } from "../common/api.js";
 import { fieldError, quote } from "../domain/errors.js";
 import { slotNamedBy } from "../domain/messages.js";
 import { type Base, LineageSchema, type Node, SlotSchema } from "../domain/records.js";
 import { type Lead, leads, type Stretch } from "../domain/trail.js";
 import { treeKeys } from "../storage/layout.js";
+import { decode } from "../wire/index.js";
 import { MessageRecord } from "./message-record.js";
 import { readSize } from "./read-size.js";
 import { missing, type View } from "./view.js";
@@ -39,7 +39,7 @@ export class Tree {
     if (!base) return [];
     const [payload] = await this.view.cached([treeKeys.lineage(tree)], (bytes) => [bytes, true]);
     if (!payload) throw missing("the lineage");
-    return fromBinary(LineageSchema, payload).ancestors;
+    return decode(LineageSchema, payload).ancestors;
   }
 
   async #tryStored(slots: readonly number[]): Promise<(MessageRecord | undefined)[]> {
@@ -159,7 +159,7 @@ export class Tree {
     }
     for (const read of reads) {
       for (const [at, payload] of (await read()).entries()) {
-        if (payload) await accept(sought[at % sought.length] ?? 0, fromBinary(SlotSchema, payload).slot);
+        if (payload) await accept(sought[at % sought.length] ?? 0, decode(SlotSchema, payload).slot);
       }
       if (sought.every((index) => found[index])) break;
     }

@@ -1,4 +1,4 @@
-import { create, fromBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   AppendDeltaRequestSchema,
   type Conversation,
@@ -12,6 +12,7 @@ import { dataLoss } from "../domain/errors.js";
 import { type Head, type LiveReply, SettingsSchema, SlotSchema, StateSchema } from "../domain/records.js";
 import { conversationOf } from "../domain/settings.js";
 import { type Address, lifeKeys, treeKeys } from "../storage/layout.js";
+import { decode } from "../wire/index.js";
 import type { RecordCache } from "./cache.js";
 import type { Changes } from "./changes.js";
 import { MessageRecord } from "./message-record.js";
@@ -100,7 +101,7 @@ export class View {
     const { uid, settingsVersion } = this.head;
     if (settingsVersion === 0) return create(ConversationSchema);
     const payload = await this.payload(lifeKeys.settings(uid));
-    const stored = payload && fromBinary(SettingsSchema, payload);
+    const stored = payload && decode(SettingsSchema, payload);
     if (stored?.version !== settingsVersion) throw missing("the settings record");
     return stored.conversation ?? create(ConversationSchema);
   }
@@ -114,7 +115,7 @@ export class View {
     const { uid, stateVersion } = this.head;
     if (stateVersion === 0) return create(WorkingStateSchema);
     const payload = await this.payload(lifeKeys.state(uid));
-    const stored = payload && fromBinary(StateSchema, payload);
+    const stored = payload && decode(StateSchema, payload);
     if (stored?.version !== stateVersion) throw missing("the working state");
     return stored.state ?? create(WorkingStateSchema);
   }
@@ -122,7 +123,7 @@ export class View {
   /** The slot of an agent's last sidechain message. */
   async agentTip(agentId: string): Promise<number | undefined> {
     const payload = await this.payload(treeKeys.agentTip(this.head.tree, agentId));
-    const slot = payload && fromBinary(SlotSchema, payload).slot;
+    const slot = payload && decode(SlotSchema, payload).slot;
     if (slot !== undefined && slot > this.head.lastSlot) throw overtaken();
     return slot;
   }
@@ -136,7 +137,7 @@ export class View {
   async deltas(chunkKeys: string[]): Promise<Delta[]> {
     return (await this.payloads(chunkKeys)).flatMap((payload) => {
       if (!payload) throw missing("a delta");
-      return fromBinary(AppendDeltaRequestSchema, payload).deltas;
+      return decode(AppendDeltaRequestSchema, payload).deltas;
     });
   }
 

@@ -1,5 +1,4 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { fromBinary } from "@bufbuild/protobuf";
 import { LRUCache } from "lru-cache";
 import { ErrorReason } from "../common/api.js";
 import { copyHead } from "../domain/copies.js";
@@ -8,11 +7,11 @@ import { nextDeadline, nextLook } from "../domain/expiry.js";
 import { type Head, HeadSchema } from "../domain/records.js";
 import { revisionOf, sameRevision, unseal } from "../storage/envelope.js";
 import type { Address } from "../storage/layout.js";
+import { decode, encode } from "../wire/index.js";
 import type { ChangeClock } from "./change-clock.js";
 import { Changes } from "./changes.js";
 import type { Clock } from "./clock.js";
 import type { Attempt } from "./draft.js";
-import { encode } from "./encode.js";
 import { passTime } from "./ending.js";
 import { entriesOf } from "./index-entries.js";
 import type { Loaded } from "./store.js";
@@ -122,7 +121,7 @@ export class Writer {
     const known = this.#heads.peek(key);
     if (!sealed) return undefined;
     const payload = unseal(key, sealed);
-    return known && sameRevision(sealed, known.revision) ? known.value : fromBinary(HeadSchema, payload);
+    return known && sameRevision(sealed, known.revision) ? known.value : decode(HeadSchema, payload);
   }
 
   async idle(): Promise<void> {

@@ -1,8 +1,9 @@
 import { brotliDecompressSync, gunzipSync, inflateSync } from "node:zlib";
-import { type DescMessage, fromBinary, fromJsonString, type Message } from "@bufbuild/protobuf";
+import { type DescMessage, fromJsonString, type Message } from "@bufbuild/protobuf";
 import { BinaryReader, WireType } from "@bufbuild/protobuf/wire";
 import { sizeText } from "../domain/checks.js";
 import { invalid, overLimit, quote, TurnstoreError } from "../domain/errors.js";
+import { decode } from "../wire/index.js";
 import type { ServerCall } from "./call.js";
 import type { Endpoint } from "./endpoint.js";
 import { messageOf } from "./errors.js";
@@ -44,9 +45,7 @@ export function decodeRequest(schema: DescMessage, bytes: Uint8Array, json: bool
     if (bytes.length > MAX_VALUES && (json ? jsonValues(bytes) : binaryValues(schema, bytes)) > MAX_VALUES) {
       throw overLimit("request", `holds more than ${MAX_VALUES} values; send it in smaller pieces`);
     }
-    return json
-      ? decodeJson(schema, bytes.length > 0 ? utf8.decode(bytes) : "{}")
-      : fromBinary(schema, bytes, { readUnknownFields: false });
+    return json ? decodeJson(schema, bytes.length > 0 ? utf8.decode(bytes) : "{}") : decode(schema, bytes);
   } catch (error) {
     if (error instanceof TurnstoreError) throw error;
     const cause = messageOf(error).replace(/\p{Cc}+/gu, " ");

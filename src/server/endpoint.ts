@@ -1,14 +1,8 @@
-import {
-  type DescMessage,
-  type DescMethod,
-  type DescService,
-  type Message,
-  type MessageShape,
-  toBinary,
-} from "@bufbuild/protobuf";
+import type { DescMessage, DescMethod, DescService, Message, MessageShape } from "@bufbuild/protobuf";
 import { limits } from "../common/limits.js";
 import { Encoded } from "../engine/encoded.js";
 import type { Handlers, Reply } from "../engine/types.js";
+import { encode } from "../wire/index.js";
 import type { AccessTable, Role } from "./access.js";
 import type { ServerCall } from "./call.js";
 
@@ -26,7 +20,7 @@ export type ServerHandlers<Service extends DescService> = {
 export type AnyReply = Reply<DescMessage>;
 
 export const bytesOf = (schema: DescMessage, reply: AnyReply): Uint8Array =>
-  reply instanceof Encoded ? reply.bytes : toBinary(schema, reply);
+  reply instanceof Encoded ? reply.bytes : encode(schema, reply);
 
 export const decoded = <Desc extends DescMessage>(reply: Reply<Desc>): MessageShape<Desc> =>
   reply instanceof Encoded ? reply.message : reply;

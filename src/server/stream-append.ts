@@ -1,5 +1,4 @@
 import { create } from "@bufbuild/protobuf";
-import { BinaryWriter, WireType } from "@bufbuild/protobuf/wire";
 import {
   ErrorReason,
   type StreamAnswer,
@@ -10,9 +9,9 @@ import {
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { TurnstoreError } from "../domain/errors.js";
-import { encode } from "../engine/encode.js";
 import { Encoded } from "../engine/encoded.js";
 import type { WriteStream } from "../engine/types.js";
+import { encode, FIELD_BYTES, withEncoded } from "../wire/index.js";
 import type { ServerCall } from "./call.js";
 import { toWireError } from "./errors.js";
 import type { Gateway } from "./gateway.js";
@@ -21,8 +20,6 @@ import type { Gateway } from "./gateway.js";
 const PENDING_BYTES = 8 * 1024 * 1024;
 /** How many conversations' refusals a stream remembers before it is ended instead. */
 const REMEMBERED_REFUSALS = 10_000;
-/** An answer's tag and length. */
-const FRAMING_BYTES = 6;
 
 interface Pending {
   answer?: Uint8Array;
@@ -125,20 +122,19 @@ export class WritePipeline {
 
   /** The answers that are ready, from the oldest, as far as they fit a frame. */
   #takeAnswers(): Encoded<typeof StreamAppendResponseSchema> {
-    const frame = new BinaryWriter();
-    let taken = 0;
+    const answers: Uint8Array[] = [];
     let size = 0;
     for (const { answer, frameBytes } of this.#pending) {
-      size += FRAMING_BYTES + (answer?.length ?? 0);
-      if (!answer || (taken > 0 && size >= limits.pageBytes)) break;
-      frame.tag(StreamAppendResponseSchema.field.answers.number, WireType.LengthDelimited).bytes(answer);
+      size += FIELD_BYTES + (answer?.length ?? 0);
+      if (!answer || (answers.length > 0 && size >= limits.pageBytes)) break;
+      answers.push(answer);
       this.#pendingBytes -= frameBytes;
       this.call.release(frameBytes);
-      taken++;
     }
-    this.#pending.splice(0, taken);
-    this.gateway.metrics.streamedWrites += taken;
+    this.#pending.splice(0, answers.length);
+    this.gateway.metrics.streamedWrites += answers.length;
     this.#wakeReader?.();
-    return new Encoded(StreamAppendResponseSchema, frame.finish());
+    const schema = StreamAppendResponseSchema;
+    return new Encoded(schema, withEncoded(new Uint8Array(), schema.field.answers, answers));
   }
 }

@@ -9,9 +9,10 @@ const ALLOWED: Record<string, string[]> = {
   domain: ["gen"],
   formats: ["domain"],
   storage: ["domain"],
-  engine: ["domain", "formats", "storage"],
-  server: ["engine", "domain", "storage", "gen"],
-  client: [],
+  wire: ["gen"],
+  engine: ["domain", "formats", "storage", "wire"],
+  server: ["engine", "domain", "storage", "wire", "gen"],
+  client: ["wire"],
   integrations: ["client"],
   inspector: ["client"],
   testing: ["server", "client"],
@@ -50,7 +51,7 @@ test("imports point one way", () => {
 
 test("what must run without Node imports none of it", () => {
   const offenders = files.filter(
-    (file) => WITHOUT_NODE.test(file) && importsOf(file).some((name) => name.startsWith("node:")),
+    (file) => WITHOUT_NODE.test(file) && importsOf(file).some((name) => /^node:|\.\/wire\//.test(name)),
   );
   expect(offenders).toEqual([]);
 });

@@ -1,8 +1,9 @@
 import { once } from "node:events";
-import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
+import type { DescMethod, Message } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import { ConversationService, ErrorReason } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
+import { decode, encode, KEEP_UNKNOWN } from "../../wire/index.js";
 import type { Attempt, Channel, HeaderMap } from "../channel.js";
 import { TurnstoreError, unreachable } from "../errors.js";
 import { baseOf } from "../options.js";
@@ -51,13 +52,13 @@ export class GrpcChannel implements Channel {
 
   #alone(method: DescMethod, request: Message, { headers, signal }: Attempt): Promise<Message> {
     return new Promise((resolve, reject) => {
-      const body = this.#largeBodies.get(request) ?? encode(method, request);
+      const body = this.#largeBodies.get(request) ?? framed(method, request);
       if (body.length > largeBytes) this.#largeBodies.set(request, body);
       let response: Message | undefined;
       const abort = signal && (() => call.abort(signal));
       const call = this.#call(method, headers, {
         message: (bytes) => {
-          response = fromBinary(method.output, bytes);
+          response = decode(method.output, bytes, KEEP_UNKNOWN);
         },
         end: (error) => {
           if (abort) signal.removeEventListener("abort", abort);
@@ -81,7 +82,7 @@ export class GrpcChannel implements Channel {
     let wake: (() => void) | undefined;
     const call = this.#call(method, headers, {
       message: (bytes) => {
-        arrived.push(fromBinary(method.output, bytes));
+        arrived.push(decode(method.output, bytes, KEEP_UNKNOWN));
         // A reader that is busy holds the server back, instead of filling memory.
         if (wake) wake();
         else call.stream.pause();
@@ -137,8 +138,8 @@ export class GrpcChannel implements Channel {
   }
 }
 
-function encode(method: DescMethod, request: Message): Buffer {
-  const bytes = toBinary(method.input, request);
+function framed(method: DescMethod, request: Message): Buffer {
+  const bytes = encode(method.input, request, KEEP_UNKNOWN);
   if (bytes.length <= limits.requestBytes) return envelope([bytes]);
   const message = `request: is ${bytes.length} bytes, over the limit of ${limits.requestBytes}. Send less at once`;
   throw new TurnstoreError(Code.ResourceExhausted, message, { reason: ErrorReason.LIMIT_EXCEEDED });
@@ -153,7 +154,7 @@ async function send(
   const { stream } = call;
   for await (const request of requests) {
     if (call.ended) return;
-    if (!stream.write(encode(method, request))) await once(stream, "drain", { signal });
+    if (!stream.write(framed(method, request))) await once(stream, "drain", { signal });
   }
   if (!call.ended) stream.end();
 }

@@ -1,4 +1,4 @@
-import { type DescMethod, fromBinary, type Message, toBinary } from "@bufbuild/protobuf";
+import type { DescMethod, Message } from "@bufbuild/protobuf";
 import { Code } from "@connectrpc/connect";
 import {
   ConversationService,
@@ -9,6 +9,7 @@ import {
   type StreamWrite,
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
+import { decode, encode, KEEP_UNKNOWN } from "../../wire/index.js";
 import { Backoff } from "../backoff.js";
 import type { Attempt, HeaderMap } from "../channel.js";
 import { clientClosed, TurnstoreError, unreachable } from "../errors.js";
@@ -62,7 +63,7 @@ export class WritePipe {
   }
 
   send(method: DescMethod, request: Message, attempt: Attempt): Promise<Message> {
-    const bytes = toBinary(StreamAppendRequestSchema, frameOf(method, request));
+    const bytes = encode(StreamAppendRequestSchema, frameOf(method, request), KEEP_UNKNOWN);
     if (bytes.length > limits.requestBytes) return this.#host.alone(method, request, attempt);
     if (!this.#flushDue) {
       this.#flushDue = true;
@@ -128,7 +129,7 @@ export class WritePipe {
   }
 
   #onAnswers(bytes: Uint8Array): void {
-    const { answers } = fromBinary(StreamAppendResponseSchema, bytes);
+    const { answers } = decode(StreamAppendResponseSchema, bytes, KEEP_UNKNOWN);
     this.#unanswered.splice(0, answers.length).forEach((write, index) => {
       const { result } = answers[index] as StreamAnswer;
       if (result.case === "error") {

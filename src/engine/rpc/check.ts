@@ -1,4 +1,4 @@
-import { create, fromBinary } from "@bufbuild/protobuf";
+import { create } from "@bufbuild/protobuf";
 import {
   type CheckRequest,
   type CheckResponse,
@@ -20,6 +20,7 @@ import {
   treeKeys,
   under,
 } from "../../storage/layout.js";
+import { decode } from "../../wire/index.js";
 import { RecordCache } from "../cache.js";
 import type { Core } from "../core.js";
 import { readSize } from "../read-size.js";
@@ -47,7 +48,7 @@ async function verify(view: View): Promise<number> {
     );
     for (const payload of await view.payloads(keys)) {
       if (!payload) throw missing("an event");
-      fromBinary(LogEntrySchema, payload);
+      decode(LogEntrySchema, payload);
     }
   }
   for (const bounds of [treeKeys.all(head.tree), lifeKeys.all(head.uid)]) {

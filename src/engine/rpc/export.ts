@@ -10,8 +10,8 @@ import {
 } from "../../common/api.js";
 import { hasReason } from "../../domain/errors.js";
 import { finished } from "../../domain/live-reply.js";
+import { encode } from "../../wire/index.js";
 import type { Core } from "../core.js";
-import { encode } from "../encode.js";
 import { MessageRecord } from "../message-record.js";
 import { cursorExpired, PageBudget, withMessages } from "../paging.js";
 import { readSize } from "../read-size.js";

@@ -1,0 +1,139 @@
+import { isDeepStrictEqual } from "node:util";
+import {
+  create,
+  type DescField,
+  type DescMessage,
+  fromBinary,
+  ScalarType,
+  toBinary,
+} from "@bufbuild/protobuf";
+import fc from "fast-check";
+import { expect, test } from "vitest";
+import { codecs } from "../../gen/ts/codecs.js";
+import * as api from "../../src/common/api.js";
+import * as records from "../../src/domain/records.js";
+import { decode, encode, KEEP_UNKNOWN } from "../../src/wire/index.js";
+import { ByteReader } from "../../src/wire/reader.js";
+
+const schemas = [...Object.values(api), ...Object.values(records)].filter(
+  (value): value is DescMessage => (value as DescMessage).kind === "message",
+);
+
+/** Lengths on both sides of each point where a length takes another byte, or the scratch buffer ends. */
+const longText = fc
+  .tuple(
+    fc.constantFrom("a", "é", "😀", "\ud83d", "\ufeff", "\ufffd"),
+    fc.constantFrom(47, 49, 127, 128, 16_383, 16_384, 262_144),
+  )
+  .map(([character, length]) => character.repeat(length));
+const text = fc.oneof(
+  { arbitrary: fc.string({ unit: "binary" }), weight: 20 },
+  { arbitrary: longText, weight: 1 },
+);
+
+const SCALARS = {
+  [ScalarType.STRING]: text,
+  [ScalarType.BYTES]: text.map((value) => new TextEncoder().encode(value)),
+  [ScalarType.BOOL]: fc.boolean(),
+  [ScalarType.UINT32]: fc.integer({ min: 0, max: 2 ** 32 - 1 }),
+  [ScalarType.INT32]: fc.integer(),
+  [ScalarType.UINT64]: fc.bigInt(0n, 2n ** 64n - 1n),
+  [ScalarType.INT64]: fc.bigInt(-(2n ** 63n), 2n ** 63n - 1n),
+  [ScalarType.DOUBLE]: fc.double({ min: 0, noNaN: true }),
+};
+
+function valuesOf(field: DescField, depth: number): fc.Arbitrary<unknown> {
+  const one = field.message
+    ? messagesOf(field.message, depth + 1)
+    : SCALARS[field.scalar ?? ScalarType.INT32];
+  return field.fieldKind === "list" ? fc.array(one, { maxLength: 3 }) : one;
+}
+
+function messagesOf(schema: DescMessage, depth = 0): fc.Arbitrary<object> {
+  const members = (depth > 3 ? [] : schema.members).map((member) => [
+    member.localName,
+    member.kind === "field"
+      ? valuesOf(member, depth)
+      : fc.oneof(
+          ...member.fields.map((field) =>
+            valuesOf(field, depth).map((value) => ({ case: field.localName, value })),
+          ),
+        ),
+  ]);
+  return fc.record(Object.fromEntries(members), { requiredKeys: [] }).map((init) => create(schema, init));
+}
+
+function forEverySchema(numRuns: number, property: (schema: DescMessage) => fc.IProperty<unknown[]>) {
+  expect(schemas.length).toBeGreaterThan(100);
+  for (const schema of schemas) {
+    expect(() => fc.assert(property(schema), { seed: 1, numRuns }), schema.typeName).not.toThrow();
+  }
+}
+
+function outcomeOf(read: () => unknown) {
+  try {
+    return read();
+  } catch (error) {
+    return String(error);
+  }
+}
+
+test("each codec writes the bytes and reads the objects that protobuf-es does, with no help from it", () => {
+  forEverySchema(15, (schema) =>
+    fc.property(messagesOf(schema), (message) => {
+      const bytes = toBinary(schema, message);
+      const read = codecs.get(schema.typeName).read(new ByteReader(bytes), bytes.length);
+      return (
+        Buffer.compare(encode(schema, message), bytes) === 0 &&
+        isDeepStrictEqual(read, fromBinary(schema, bytes))
+      );
+    }),
+  );
+});
+
+test("bytes that are changed, cut or repeated are read or refused as protobuf-es does", () => {
+  const edit = fc.tuple(fc.nat(), fc.nat(2), fc.uint8Array({ maxLength: 2 }));
+  forEverySchema(40, (schema) =>
+    fc.property(
+      messagesOf(schema, 2),
+      fc.nat(1),
+      fc.array(edit, { maxLength: 2 }),
+      (message, repeats, edits) => {
+        let bytes = Buffer.concat(Array(repeats + 1).fill(toBinary(schema, message)));
+        for (const [place, removed, added] of edits) {
+          const at = place % (Math.min(bytes.length, 200) + 1);
+          bytes = Buffer.concat([bytes.subarray(0, at), added, bytes.subarray(at + removed)]);
+        }
+        return isDeepStrictEqual(
+          outcomeOf(() => decode(schema, bytes, KEEP_UNKNOWN)),
+          outcomeOf(() => fromBinary(schema, bytes)),
+        );
+      },
+    ),
+  );
+});
+
+test.each([
+  ["text that is not UTF-8", api.PartSchema, [0x0a, 2, 0xc3, 0x28]],
+  ["half a surrogate pair", api.PartSchema, [0x0a, 3, 0xed, 0xa0, 0xbd]],
+  ["a length past the end", api.PartSchema, [0x0a, 0xff, 0xff, 0xff, 0xff, 0x0f]],
+])("%s is refused", (_name, schema, bytes) => {
+  expect(() => decode(schema, Uint8Array.from(bytes))).toThrow();
+});
+
+test("nesting past protobuf-es's limit is refused, and does not overflow the stack", () => {
+  let part = create(api.PartSchema);
+  for (let depth = 0; depth < 200; depth++) {
+    part = create(api.PartSchema, { kind: { case: "toolResult", value: { parts: [part] } } });
+  }
+  expect(() => decode(api.PartSchema, encode(api.PartSchema, part))).toThrow(/recursion depth/);
+});
+
+test("a field of a later release is dropped, unless it is to be kept", () => {
+  const known = toBinary(api.MessageSchema, create(api.MessageSchema, { id: "a" }));
+  const later = Buffer.concat([known, Buffer.from([0xf8, 0x07, 5])]);
+  const kept = decode(api.MessageSchema, later, KEEP_UNKNOWN);
+  expect(encode(api.MessageSchema, kept, KEEP_UNKNOWN)).toEqual(later);
+  expect(encode(api.MessageSchema, kept)).toEqual(Buffer.from(known));
+  expect(decode(api.MessageSchema, later)).toStrictEqual(create(api.MessageSchema, { id: "a" }));
+});
