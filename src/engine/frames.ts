@@ -56,10 +56,8 @@ async function* messagesOf(
   skipped: number,
 ): AsyncGenerator<MessageRecord> {
   for (const slot of ended.slice(skipped)) yield await tree.at(slot);
-  const most = readSize(tree.view.head);
-  for (let from = after + 1 + Math.max(0, skipped - ended.length); from <= after + added; from += most) {
-    yield* await tree.stored(await tree.slotsAt({ from, to: Math.min(after + added, from + most - 1) }));
-  }
+  const from = after + 1 + Math.max(0, skipped - ended.length);
+  for await (const records of tree.readStored({ from, to: after + added })) yield* records;
 }
 
 async function eventFrame(view: View, version: number, skipped: number): Promise<Frame> {

@@ -110,22 +110,31 @@ export class Tree {
     return slots;
   }
 
+  /** Cuts a stretch into pieces that can be read in bounded memory. */
+  *#batches({ from, to }: Stretch, newestFirst = false): Generator<Stretch> {
+    const most = readSize(this.view.head);
+    for (let done = 0; done <= to - from; done += most) {
+      yield newestFirst
+        ? { from: Math.max(from, to - done - most + 1), to: to - done }
+        : { from: from + done, to: Math.min(to, from + done + most - 1) };
+    }
+  }
+
   /** Reads a stretch of a node's chain or, with no node, of positions, in batches of bounded size. */
   async *read(
     leaf: Node | undefined,
-    { from, to }: Stretch,
+    stretch: Stretch,
     newestFirst = false,
   ): AsyncGenerator<MessageRecord[]> {
-    const most = readSize(this.view.head);
-    for (let done = 0; done <= to - from; done += most) {
-      const stretch = newestFirst
-        ? { from: Math.max(from, to - done - most + 1), to: to - done }
-        : { from: from + done, to: Math.min(to, from + done + most - 1) };
-      const records = await this.shown(
-        await (leaf ? this.slotsOnChain(leaf, stretch) : this.slotsAt(stretch)),
-      );
+    for (const batch of this.#batches(stretch, newestFirst)) {
+      const records = await this.shown(await (leaf ? this.slotsOnChain(leaf, batch) : this.slotsAt(batch)));
       yield newestFirst ? records.reverse() : records;
     }
+  }
+
+  /** As `read` of positions, but a live reply is as it was opened. */
+  async *readStored(positions: Stretch): AsyncGenerator<MessageRecord[]> {
+    for (const batch of this.#batches(positions)) yield await this.stored(await this.slotsAt(batch));
   }
 
   /** The message in a slot, if that is part of this conversation. */

@@ -14,7 +14,6 @@ import { encode } from "../../wire/index.js";
 import type { Core } from "../core.js";
 import { MessageRecord } from "../message-record.js";
 import { cursorExpired, PageBudget, withMessages } from "../paging.js";
-import { readSize } from "../read-size.js";
 import { read } from "../reading.js";
 import { Tree } from "../tree.js";
 import type { Call, Reply } from "../types.js";
@@ -37,11 +36,8 @@ async function snapshot(view: View) {
 }
 
 async function* messagesOf(tree: Tree, live: Map<number, MessageRecord>): AsyncGenerator<Uint8Array> {
-  const most = readSize(tree.view.head);
-  for (let from = 1; from <= tree.size; from += most) {
-    for (const stored of await tree.stored(
-      await tree.slotsAt({ from, to: Math.min(tree.size, from + most - 1) }),
-    )) {
+  for await (const records of tree.readStored({ from: 1, to: tree.size })) {
+    for (const stored of records) {
       const record = live.get(stored.node.slot) ?? stored;
       const laterRoot = record.node.parent === 0 && tree.positionOf(record.node) > 1;
       yield laterRoot ? encode(MessageSchema, { ...record.message, newRoot: true }) : record.bytes;
