@@ -1,5 +1,5 @@
 import { ErrorReason } from "../common/api.js";
-import { fieldError, quote } from "../domain/errors.js";
+import { fieldError, invalid, quote } from "../domain/errors.js";
 import { slotNamedBy } from "../domain/messages.js";
 import { type Base, LineageSchema, type Node, SlotSchema } from "../domain/records.js";
 import { type Lead, leads, type Stretch } from "../domain/trail.js";
@@ -186,6 +186,16 @@ export class Tree {
       ErrorReason.MESSAGE_NOT_FOUND,
       field,
       `this conversation has no message ${quote(id)}; check the id`,
+    );
+  }
+
+  /** The node of a message that may be a head; none for an empty id. */
+  async mainNode(field: string, id: string): Promise<Node | undefined> {
+    const node = id ? (await this.require(field, id)).node : undefined;
+    if (!node?.sideDepth) return node;
+    throw invalid(
+      field,
+      `${quote(id)} is on a sidechain, which cannot be the head; name a main-chain message`,
     );
   }
 }

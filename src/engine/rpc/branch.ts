@@ -31,7 +31,6 @@ import type { Call, Caller } from "../types.js";
 import type { View } from "../view.js";
 import { backOff } from "../writer.js";
 import { commitWrite } from "../writing.js";
-import { mainNode } from "./set-head.js";
 
 /** All that a branch takes from its source, as of one version. */
 interface Inheritance {
@@ -49,7 +48,7 @@ async function inherit(view: View, request: BranchRequest): Promise<Inheritance>
   const tree = new Tree(view);
   checkPreconditions(head, request);
   const from = request.fromMessageId
-    ? await mainNode(tree, "from_message_id", request.fromMessageId)
+    ? await tree.mainNode("from_message_id", request.fromMessageId)
     : head.leaf;
   if (from?.streaming) {
     const problem = `message ${quote(from.id)} is still streaming; wait for it, or branch from the one before`;

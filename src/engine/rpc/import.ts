@@ -35,7 +35,6 @@ import { Reservation, reserving } from "../reservation.js";
 import { checkOutputsExist } from "../state-changes.js";
 import type { Call, Caller } from "../types.js";
 import { decideWrite } from "../writing.js";
-import { mainNode } from "./set-head.js";
 
 const schema = ImportConversationResponseSchema;
 /** A small import is one commit. A larger one is staged in a reserved tree, in commits of about this size. */
@@ -113,7 +112,7 @@ async function restore(
   const { head, tree } = draft;
   const { createTime, updateTime, lastMessageTime, usage, branchedFrom } = conversation;
   const leafId = headId ?? (conversation.headId || undefined);
-  if (leafId !== undefined) head.leaf = await mainNode(tree, "head_id", leafId);
+  if (leafId !== undefined) head.leaf = await tree.mainNode("head_id", leafId);
   if (createTime) head.createUs = microsOf(createTime);
   if (updateTime) head.updateUs = microsOf(updateTime);
   const lastMessage = lastMessageTime ?? updateTime;

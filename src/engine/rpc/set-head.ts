@@ -7,7 +7,6 @@ import {
   SetHeadResponseSchema,
 } from "../../common/api.js";
 import { checkOptionalId } from "../../domain/checks.js";
-import { invalid, quote } from "../../domain/errors.js";
 import type { Node } from "../../domain/records.js";
 import type { Core } from "../core.js";
 import { identityOf } from "../outcomes.js";
@@ -16,17 +15,6 @@ import { admit, checkRunFields } from "../runs.js";
 import type { Tree } from "../tree.js";
 import type { Call } from "../types.js";
 import { commitWrite, position } from "../writing.js";
-
-/** The node of a message that may be a head; none for an empty id. */
-export async function mainNode(tree: Tree, field: string, id: string): Promise<Node | undefined> {
-  const node = id ? (await tree.require(field, id)).node : undefined;
-  if (node?.sideDepth)
-    throw invalid(
-      field,
-      `${quote(id)} is on a sidechain, which cannot be the head; name a main-chain message`,
-    );
-  return node;
-}
 
 /** Costs what was written since that alternative was last extended. */
 async function latestDescendant(tree: Tree, of: Node | undefined): Promise<Node | undefined> {
@@ -55,7 +43,7 @@ export async function setHead(
     expected: request,
     async apply(draft) {
       await admit(draft, request, true);
-      const node = await mainNode(draft.tree, "message_id", request.messageId);
+      const node = await draft.tree.mainNode("message_id", request.messageId);
       draft.head.leaf = request.latestDescendant ? await latestDescendant(draft.tree, node) : node;
       return () => create(SetHeadResponseSchema, position(draft.head));
     },
