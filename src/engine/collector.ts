@@ -8,8 +8,8 @@ import { MessageRecord } from "./message-record.js";
 import { movePin, pinsOf } from "./pins.js";
 import { abandon } from "./reservation.js";
 import { ignoringDamage } from "./salvage.js";
-import { type Bounds, firstPage, type Store } from "./store.js";
-import { loadTreeRecord, swapTreeRecord } from "./tree-records.js";
+import { type Bounds, firstPage, type Loaded, type Store } from "./store.js";
+import { swapTreeRecord } from "./tree-records.js";
 
 const KEYS_PER_STEP = 1000;
 
@@ -91,10 +91,10 @@ async function nextStep(store: Store, tree: string, record: TreeRecord): Promise
 export async function collect(
   store: Store,
   tree: string,
+  loaded: Loaded<TreeRecord> | undefined,
   now: number,
   counts: SweepResponse,
 ): Promise<boolean> {
-  const loaded = await loadTreeRecord(store, tree);
   if (!loaded?.value.dueMs || loaded.value.dueMs > now) return false;
   if (loaded.value.state === TreeState.RESERVED) {
     await abandon(store, tree);

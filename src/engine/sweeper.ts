@@ -72,9 +72,11 @@ const WORK: Record<DueKind, (item: Item) => Promise<boolean>> = {
   },
 
   async tree({ core, entry, tenant, name, counts, stopped }) {
-    await loadOrMendTree(core.store, tenant, name, [entry]);
     let steps = 0;
-    while (!stopped() && (await collect(core.store, name, core.clock.now(), counts))) steps++;
+    for (; !stopped(); steps++) {
+      const loaded = await loadOrMendTree(core.store, tenant, name, [entry]);
+      if (!(await collect(core.store, name, loaded, core.clock.now(), counts))) break;
+    }
     return steps > 0;
   },
 
