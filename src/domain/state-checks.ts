@@ -16,13 +16,12 @@ function checkGiven(field: string, text: string, what: string): void {
   if (!text) throw invalid(field, `is empty; give ${what}`);
 }
 
-function checkList<Key extends string, Entry extends Record<Key, string>>(
+function checkKeyedList<Key extends string, Entry extends Record<Key, string>>(
   field: string,
   entries: readonly Entry[],
   key: Key,
   check: (field: string, entry: Entry) => void,
 ): void {
-  checkCount(field, entries.length, limits.entriesPerStateList);
   const seen = new Set<string>();
   for (const [index, entry] of entries.entries()) {
     const path = `${field}[${index}]`;
@@ -70,13 +69,13 @@ export function checkState(field: string, state: WorkingState): void {
     checkGiven(`${field}.pending_tool_outputs[${index}].call_id`, output.callId, "the id of the tool call");
     checkId(`${field}.pending_tool_outputs[${index}].message_id`, output.messageId);
   }
-  checkList(`${field}.question_definitions`, state.questionDefinitions, "id", checkDefinition);
-  checkList(`${field}.question_labels`, state.questionLabels, "name", (path, { name }) =>
+  checkKeyedList(`${field}.question_definitions`, state.questionDefinitions, "id", checkDefinition);
+  checkKeyedList(`${field}.question_labels`, state.questionLabels, "name", (path, { name }) =>
     checkId(`${path}.name`, name),
   );
-  checkList(`${field}.form_fields`, state.formFields, "name", checkFormField);
-  checkList(`${field}.draft_blocks`, state.draftBlocks, "id", checkDraftBlock);
-  checkList(`${field}.variables`, state.variables, "name", checkVariable);
+  checkKeyedList(`${field}.form_fields`, state.formFields, "name", checkFormField);
+  checkKeyedList(`${field}.draft_blocks`, state.draftBlocks, "id", checkDraftBlock);
+  checkKeyedList(`${field}.variables`, state.variables, "name", checkVariable);
   if (state.skill) checkId(`${field}.skill.skill_key`, state.skill.skillKey);
 }
 
@@ -98,7 +97,8 @@ function checkChange(field: string, { change }: StateChange): void {
       break;
     }
     case "setQuestionDefinitions":
-      checkList(`${field}.definitions`, change.value.definitions, "id", checkDefinition);
+      checkCount(`${field}.definitions`, change.value.definitions.length, limits.entriesPerStateList);
+      checkKeyedList(`${field}.definitions`, change.value.definitions, "id", checkDefinition);
       break;
     case "storeQuestionLabel": {
       const { name, question } = change.value;
