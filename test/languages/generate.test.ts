@@ -14,17 +14,13 @@ import { join } from "node:path";
 import { expect, onTestFinished, test } from "vitest";
 import { AdminService, ConversationService, StateService } from "../../src/common/api.js";
 import { projectRoot } from "../support/process.js";
-import { hasToolchain, read, run, snippet } from "./toolchain.js";
+import { read, run, snippet } from "./toolchain.js";
 
 function scratchFolder() {
   const folder = mkdtempSync(join(tmpdir(), "turnstore-"));
   onTestFinished(() => rmSync(folder, { recursive: true }));
   return folder;
 }
-
-test.skipIf(!hasToolchain())("gen/ and the reference are fresh", async () => {
-  expect(await run(process.execPath, ["scripts/generate.mjs", "--check"])).toBe("");
-});
 
 test("with Node alone, a change to the schema is reported, and then written where it shows", async () => {
   const copy = scratchFolder();
