@@ -16,11 +16,11 @@ export const wires = {
   "gRPC-Web over HTTP/1.1": { make: createGrpcWebTransport, httpVersion: "1.1" },
   "gRPC on the main port": { make: createGrpcTransport, httpVersion: "2" },
 };
-export const fastPort = { make: createGrpcTransport, httpVersion: "2", fast: true };
+export const grpcPort = { make: createGrpcTransport, httpVersion: "2", grpcOnly: true };
 
 /** Stock generated clients of both services, as one object. */
-export function connect(server, { make, fast, ...options } = fastPort) {
-  const baseUrl = fast ? server.grpcUrl : server.url;
+export function connect(server, { make, grpcOnly, ...options } = grpcPort) {
+  const baseUrl = grpcOnly ? server.grpcUrl : server.url;
   const sessionManager = options.httpVersion === "2" ? new Http2SessionManager(baseUrl) : undefined;
   const transport = make({ ...options, baseUrl, sessionManager, acceptCompression: [] });
   const api = { ...createClient(ConversationService, transport), ...createClient(StateService, transport) };

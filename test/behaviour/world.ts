@@ -3,13 +3,13 @@ import { startServer } from "../../src/server/index.js";
 import { openStore } from "../../src/storage/index.js";
 import { startTestServer } from "../../src/testing/index.js";
 import { storeKind } from "../support/stores.js";
-import { connect, fastPort } from "./calls.js";
+import { connect, grpcPort } from "./calls.js";
 
 export const SECOND = 1000;
 export const HOUR = 3600 * SECOND;
 
 /** A server whose clock stands still and whose sweeper waits to be asked, with clients for it. */
-export async function startWorld({ kind = storeKind("memory"), wire = fastPort, ...options } = {}) {
+export async function startWorld({ kind = storeKind("memory"), wire = grpcPort, ...options } = {}) {
   const store = await kind.create();
   const keyv = await openStore(store.url, { timeoutMs: 60 * SECOND });
   const settings = { store: keyv, sweepIntervalMs: 0, pollIntervalMs: 25, logLevel: "silent", ...options };
