@@ -100,6 +100,13 @@ describe("a transcript", () => {
     expect(entriesOf(tree, "4")).toEqual([["0", "1"], ["2", "3"], ["4"]]);
   });
 
+  test("answers the calls of one message that share an id in their order, as the server does", () => {
+    const twice = assistantMessage([toolCall("c", "first"), toolCall("c", "second")]);
+    const tree = treeOf([twice, toolResult("c", "1"), toolResult("c", "2")]);
+    const [{ answers }] = toEntries(tree.chain("2").messages, tree);
+    expect([0, 1].map((position) => answers.get(position).message.id)).toEqual(["1", "2"]);
+  });
+
   test("keeps a row for a result that is late, has an alternative, or whose call is not read yet", () => {
     const late = treeOf([call("c"), userMessage("Well?"), toolResult("c", "1")]);
     expect(entriesOf(late, "2")).toEqual([["0", "2"], ["1"], ["2"]]);

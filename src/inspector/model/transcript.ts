@@ -16,8 +16,8 @@ export interface Entry {
 }
 
 /**
- * Pairs each result with the nearest earlier unanswered call of its id. A message of nothing but such
- * results gets no entry, unless it came late or has alternatives or sidechains to show.
+ * Pairs each result with the nearest earlier unanswered call of its id and, within a message, the first. A
+ * message of nothing but such results gets no entry, unless it came late or has alternatives or sidechains.
  */
 export function toEntries(chain: Message[], tree: MessageTree): Entry[] {
   const entries: Entry[] = [];
@@ -29,7 +29,12 @@ export function toEntries(chain: Message[], tree: MessageTree): Entry[] {
       if (kind.case === "toolCall") {
         open.set(kind.value.id, [...(open.get(kind.value.id) ?? []), { entry, position }]);
       } else if (kind.case === "toolResult") {
-        const call = open.get(kind.value.callId)?.pop();
+        const calls = open.get(kind.value.callId) ?? [];
+        const nearest = calls.at(-1)?.entry;
+        const [call] = calls.splice(
+          calls.findIndex((each) => each.entry === nearest),
+          1,
+        );
         if (!call) continue;
         call.entry.answers.set(call.position, { message, result: kind.value });
         entry.paired.add(position);
