@@ -34,16 +34,16 @@ export async function findEntries(
   kind: keyof typeof INDEXES,
 ): Promise<string[]> {
   const found: string[] = [];
-  const collect = async (prefix: string, matches: (entry: string) => boolean): Promise<void> => {
+  const search = async (prefix: string, matches: (entry: string) => boolean): Promise<void> => {
     found.push(...(await entriesWhere(store, prefix, matches)));
   };
   for (const index of INDEXES[kind]) {
-    await collect(tenantPrefix(index, tenant), (entry) => {
+    await search(tenantPrefix(index, tenant), (entry) => {
       const parsed = parseEntry(entry);
       return parsed.id === id && parsed.tail[2] !== "gone";
     });
   }
-  await collect(DUE, (entry) => {
+  await search(DUE, (entry) => {
     const due = parseDue(entry);
     return due.tenant === tenant && due.kind === kind && due.name === id;
   });

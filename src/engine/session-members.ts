@@ -23,7 +23,6 @@ import { abandon, type Reservation } from "./reservation.js";
 import { findEntries, ignoringDamage } from "./salvage.js";
 import { loadSession, memberOf, membersOf, sessionNotFound, swapSession } from "./session-store.js";
 import type { Caller } from "./types.js";
-
 import { backOff, DecideAgain } from "./writer.js";
 
 const PATIENCE = { polls: 50, ms: 20 };

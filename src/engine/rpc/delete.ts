@@ -25,7 +25,7 @@ import { markLostHead } from "../salvage.js";
 import { removeSession } from "../session-members.js";
 import type { Call } from "../types.js";
 
-const AT_ONCE = 32;
+const PURGED_AT_ONCE = 32;
 
 export async function deleteConversation(
   core: Core,
@@ -54,7 +54,7 @@ export async function purge(core: Core, request: PurgeRequest, { caller }: Call)
   const owner = { tenant, ...(userId && { userId }) };
   const response = create(PurgeResponseSchema);
   const pagesOf = (index: Index) =>
-    core.store.entries(under(scopePrefix(index, tenant, { userId })), AT_ONCE);
+    core.store.entries(under(scopePrefix(index, tenant, { userId })), PURGED_AT_ONCE);
 
   const deleteListed = async (entry: string): Promise<boolean> => {
     const address = conversationAddress(tenant, parseEntry(entry).id);

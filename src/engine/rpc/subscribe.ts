@@ -7,8 +7,7 @@ import {
   SubscribeResponseSchema,
 } from "../../common/api.js";
 import { hasReason, invalid } from "../../domain/errors.js";
-import type { Head } from "../../domain/records.js";
-import { TombstoneSchema } from "../../domain/records.js";
+import { type Head, TombstoneSchema } from "../../domain/records.js";
 import { type Address, parseEntry, tombstoneKey, uidOfTree } from "../../storage/layout.js";
 import type { Core } from "../core.js";
 import type { Feed } from "../feeds.js";
@@ -86,13 +85,12 @@ class Subscription {
       // If this fails half-way, the reply comes again as a whole.
       this.#chunks.delete(reply.slot);
       if (had === undefined) yield (await frames.reply(view, reply)).encoded;
-      for (
-        let skipped: number | undefined = 0;
-        had !== undefined && had < reply.chunks && skipped !== undefined;
-      ) {
-        const frame: Frame = await frames.deltas(view, reply, had, skipped);
-        yield frame.encoded;
-        skipped = frame.next;
+      else if (had < reply.chunks) {
+        for (let skipped: number | undefined = 0; skipped !== undefined; ) {
+          const frame: Frame = await frames.deltas(view, reply, had, skipped);
+          yield frame.encoded;
+          skipped = frame.next;
+        }
       }
       this.#chunks.set(reply.slot, reply.chunks);
     }
