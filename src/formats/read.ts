@@ -21,7 +21,7 @@ import { Mark } from "./writing.js";
 
 const FIELD = "provider.json";
 
-export interface ProviderRead {
+interface ProviderRead {
   messages: Message[];
   /** What came beside the messages in a request body. */
   fields?: ProviderFields;

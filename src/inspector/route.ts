@@ -1,5 +1,5 @@
 export const views = ["transcript", "tree", "usage", "state", "context"] as const;
-export type View = (typeof views)[number];
+type View = (typeof views)[number];
 
 /** A place in a conversation. */
 export interface Place {

@@ -9,8 +9,7 @@ import {
 import { checkEnum, checkOptionalId } from "../../domain/checks.js";
 import { fieldError, invalid, quote } from "../../domain/errors.js";
 import type { Node } from "../../domain/records.js";
-import { buildContext } from "../../formats/index.js";
-import type { ChainSource } from "../../formats/source.js";
+import { buildContext, type ChainSource } from "../../formats/index.js";
 import type { Core } from "../core.js";
 import { read } from "../reading.js";
 import { Tree } from "../tree.js";

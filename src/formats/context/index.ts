@@ -25,7 +25,7 @@ import { type Terms, type Window, WindowFinder } from "./window.js";
 
 const SUMMARY_HEADING = "Summary of the conversation so far:\n\n";
 
-export interface ContextConversation {
+interface ContextConversation {
   summary: string;
   summaryThroughId: string;
   providerFields: readonly ProviderFields[];

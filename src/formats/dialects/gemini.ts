@@ -74,7 +74,7 @@ function readReply(body: Input): Reply | undefined {
 }
 
 function readSystem(prompt: Input, key: string): Message | undefined {
-  if (!prompt.present || prompt.text === "") return undefined;
+  if (prompt.text === "") return undefined;
   const message = prompt.text
     ? own.mark(newMessage(Role.SYSTEM, [textPart(prompt.text)]), Mark.bare)
     : readContent(prompt, Role.SYSTEM);

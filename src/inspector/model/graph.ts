@@ -1,7 +1,7 @@
 import type { Message } from "../../client/index.js";
 import type { MessageTree } from "./tree.js";
 
-export type Line = "active" | "other" | "sidechain";
+type Line = "active" | "other" | "sidechain";
 
 /** One row of the drawn tree. Its node is in the lane after those that pass it. */
 export interface GraphRow {
