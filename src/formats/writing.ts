@@ -1,6 +1,7 @@
-import { type Message, type Note, NoteKind, type Part, type ToolCall } from "../common/api.js";
+import { type Media, type Message, type Note, NoteKind, type Part, type ToolCall } from "../common/api.js";
 import type { Dialect } from "./dialect.js";
 import { isObject, type Json, type JsonObject, object, tryParseJson } from "./json.js";
+import { isImage } from "./media.js";
 import { note } from "./notes.js";
 import { type CallPart, pairCalls, type ResultPart, readable } from "./parts.js";
 import type { Owner } from "./remainder.js";
@@ -88,6 +89,12 @@ export class Writing {
     const [only] = parts;
     const plain = only && parts.length === 1 && !own.has(owner, Mark.list) && !own.owns(only);
     return (plain ? readable(only) : undefined) ?? parts.map((part) => writeBlock(part));
+  }
+
+  /** Whether media goes in an image block. What came in a block of this format goes back in its like. */
+  asImage(part: Part, media: Media): boolean {
+    const { own } = this.dialect;
+    return own.has(part, Mark.image) || (isImage(media) && !own.has(part, Mark.file));
   }
 
   callOf(result: Part): CallPart | undefined {

@@ -9,7 +9,6 @@ import {
   fromBase64,
   fromFileId,
   isFileOf,
-  isImage,
   isPortable,
   mediaPart,
   typeOf,
@@ -261,7 +260,7 @@ function writeOutputPart(part: Part, out: Writing): Json {
   if (kind.case === "opaque") return jsonOf(part);
   if (kind.case !== "media") return out.block(part, { type: "text", text: readable(part) });
   const media = kind.value;
-  const image = own.has(part, Mark.image) || (isImage(media) && !own.has(part, Mark.file));
+  const image = out.asImage(part, media);
   if (media.source.case === "fileId") {
     return out.block(part, { type: image ? "image-file-id" : "file-id", fileId: media.source.value });
   }

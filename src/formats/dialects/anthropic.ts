@@ -10,7 +10,6 @@ import {
   fromFileId,
   isCommonImage,
   isFileOf,
-  isImage,
   isPortable,
   isTextFile,
   mediaPart,
@@ -246,7 +245,7 @@ function writeBlock(part: Part, out: Writing): Json {
       });
     }
     case "media": {
-      const image = own.has(part, Mark.image) || (isImage(kind.value) && !own.has(part, Mark.file));
+      const image = out.asImage(part, kind.value);
       return out.block(part, { type: image ? "image" : "document", source: writeSource(part, kind.value) });
     }
     case "opaque":

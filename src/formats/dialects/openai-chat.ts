@@ -64,6 +64,8 @@ const FIELD = "field:";
 const LEGACY = "legacy";
 /** Marks a call or result that came without an id. */
 const NO_ID = "no-id";
+/** Marks arguments that came as an object. */
+const OBJECT = "object";
 const AUDIO = "audio";
 
 function readReply(body: Input): Reply | undefined {
@@ -122,7 +124,7 @@ function readCall(idInput: Input, tool: Input, argumentsKey: string): CallPart {
   const given = tool.get(argumentsKey);
   // Some compatible servers give the arguments as an object.
   const text = given.text ?? (given.present ? stringifyJson(given.value ?? null) : "");
-  const marks = [!id && NO_ID, isObject(given.value) && "object"];
+  const marks = [!id && NO_ID, isObject(given.value) && OBJECT];
   return own.mark(
     callPart({ id, idGenerated: !id, name: tool.get("name").nonEmpty(), arguments: text }),
     ...marks,
@@ -245,7 +247,7 @@ function idOf(part: Part, id: string, out: Writing): string {
 
 function writeFunction(part: CallPart, out: Writing): JsonObject {
   const call = part.kind.value;
-  const asObject = !out.strict && own.has(part, "object");
+  const asObject = !out.strict && own.has(part, OBJECT);
   const text = call.arguments || (out.strict ? "{}" : "");
   return object({ name: call.name, arguments: asObject ? out.input(call) : text });
 }

@@ -8,7 +8,6 @@ import {
   fromFileId,
   isCommonImage,
   isFileOf,
-  isImage,
   isPortable,
   mediaPart,
   OPENAI_FORMATS,
@@ -283,7 +282,7 @@ function writeBlock(part: Part, place: Place, out: Writing): Json {
   if (kind.case === "opaque") return jsonOf(part);
   if (kind.case === "media") {
     const media = kind.value;
-    return own.has(part, Mark.image) || (isImage(media) && !own.has(part, Mark.file))
+    return out.asImage(part, media)
       ? out.block(part, {
           type: "input_image",
           image_url: urlOf(media),
