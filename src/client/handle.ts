@@ -18,10 +18,10 @@ import type { Calls } from "./calls.js";
 import { type ChangeMethods, changeMethods, type StateChangeInit } from "./changes.js";
 import { checked } from "./check.js";
 import { copy } from "./copy.js";
-import { invalid, unless } from "./errors.js";
+import { unless } from "./errors.js";
 import { readChain } from "./history.js";
 import { type Messages, messageList } from "./messages.js";
-import { checkKeys } from "./options.js";
+import { checkId, checkKeys } from "./options.js";
 
 export interface HandleOptions {
   /** The settings to use if a write creates the conversation. */
@@ -64,11 +64,6 @@ export interface Within {
   runId: string;
   retryMs: number;
   write<T>(send: () => Promise<T>): Promise<T>;
-}
-
-export function checkId(id: unknown, name: string): void {
-  if (typeof id !== "string" || id === "")
-    throw invalid(name, "is required. Give a string that is not empty");
 }
 
 export function conversationHandle(

@@ -36,6 +36,11 @@ export function checkKeys<T extends object>(options: T, known: readonly (keyof T
   if (stray !== undefined) throw invalid(stray, `is not an option here. The options are ${known.join(", ")}`);
 }
 
+export function checkId(id: unknown, name: string): void {
+  if (typeof id !== "string" || id === "")
+    throw invalid(name, "is required. Give a string that is not empty");
+}
+
 export function checkOptions(options: TurnstoreOptions): void {
   checkKeys(options, ["url", "token", "headers", "transport", "retryMs", "cacheBytes"]);
   for (const name of ["retryMs", "cacheBytes"] as const) {

@@ -4,11 +4,11 @@ import type { Calls } from "./calls.js";
 import { checked } from "./check.js";
 import { copy } from "./copy.js";
 import { invalid, unless } from "./errors.js";
-import { checkId, type HandleOptions } from "./handle.js";
+import type { HandleOptions } from "./handle.js";
 import { readChain } from "./history.js";
 import { jsonText } from "./json.js";
 import { type Messages, messageList } from "./messages.js";
-import { checkKeys } from "./options.js";
+import { checkId, checkKeys } from "./options.js";
 import { uniqueId } from "./rpc.js";
 
 export interface TurnOptions extends HandleOptions {

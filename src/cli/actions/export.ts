@@ -5,7 +5,7 @@ import { providerLine } from "../files/provider.js";
 import { inOrder, type Job } from "../ordered.js";
 import { escapeControls, type Io, print } from "../terminal.js";
 import { Progress } from "../view/progress.js";
-import { figure } from "../view/wording.js";
+import { damageAdvice, figure } from "../view/wording.js";
 import { pages } from "./pages.js";
 
 interface ExportOptions {
@@ -23,7 +23,6 @@ interface Line {
   problem?: string;
 }
 
-const damaged = "damaged; restore it from a backup, or delete it";
 const writeLength = 64 * 1024;
 /** A conversation's size is not known before it is read. This lets about eight be read at once. */
 const presumedSize = 512 * 1024;
@@ -81,13 +80,13 @@ async function* everything(
     : pages((pageToken) => client.listSessions({ userId, pageToken }));
   for await (const page of format ? [] : sessionPages) {
     for (const session of page.sessions) yield ready({ name: session.id, pieces: [sessionLine(session)] });
-    for (const id of page.damagedIds) yield ready({ name: `session ${id}`, problem: damaged });
+    for (const id of page.damagedIds) yield ready({ name: `session ${id}`, problem: damageAdvice });
   }
 
   const request = { userId, sessionId, order: ConversationOrder.CREATION };
   for await (const page of pages((pageToken) => client.listConversations({ ...request, pageToken }))) {
     for (const { id } of page.conversations) yield conversationJob(client, id, format, false);
-    for (const name of page.damagedIds) yield ready({ name, problem: damaged });
+    for (const name of page.damagedIds) yield ready({ name, problem: damageAdvice });
   }
 }
 

@@ -8,7 +8,7 @@ import {
 } from "../../client/node.js";
 import { type Io, oneLine, print, printJson, screenOf, tell } from "../terminal.js";
 import { type Column, renderTable } from "../view/table.js";
-import { dollars, figure, relative, roughly } from "../view/wording.js";
+import { damageAdvice, dollars, figure, relative, roughly } from "../view/wording.js";
 import { pages } from "./pages.js";
 
 interface ListOptions {
@@ -82,7 +82,7 @@ export async function list(client: Turnstore, options: ListOptions, io: Io): Pro
 
   if (io.stdout.isTTY) await Promise.all(rows.slice(0, terminalLimit).map((row) => borrowTitle(client, row)));
   if (rows.length > 0) await print(io.stdout, renderTable(columns, rows, screenOf(io)));
-  for (const id of damaged) tell(io, `${id}: damaged; restore it from a backup, or delete it`);
+  for (const id of damaged) tell(io, `${id}: ${damageAdvice}`);
   if (found > limit && options.limit === undefined)
     tell(io, `These are the latest ${limit}. --all lists the rest.`);
   if (found === 0 && damaged.length === 0 && !options.json) {

@@ -1,4 +1,5 @@
 import { create, toBinary } from "@bufbuild/protobuf";
+import { unless } from "../../client/errors.js";
 import {
   ErrorReason,
   hasReason,
@@ -45,10 +46,10 @@ export async function storeConversation(
     if (!hasReason(error, ErrorReason.CONVERSATION_EXISTS)) throw error;
   }
   const conversationId = request.conversation?.id;
-  const stored = await joinFrames(client.exportConversation({ conversationId })).catch((error) => {
-    // It may be another user's.
-    if (!hasReason(error, ErrorReason.CONVERSATION_NOT_FOUND)) throw error;
-  });
+  // It may be another user's.
+  const stored = await joinFrames(client.exportConversation({ conversationId })).catch(
+    unless(ErrorReason.CONVERSATION_NOT_FOUND),
+  );
   if (stored && isSameAs(stored, record)) return "repeated";
   throw new Refusal(
     `the id ${JSON.stringify(conversationId)} is in use with other content; delete that conversation, or change this id`,
@@ -76,9 +77,9 @@ function framesOf(request: ImportConversationRequest, size: number): ImportConve
 
 /** PutSession merges, so a session that is there already is looked at first: an import overwrites nothing. */
 export async function storeSession(client: Turnstore, session: Session): Promise<Stored> {
-  const found = await client.getSession({ sessionId: session.id }).catch((error) => {
-    if (!hasReason(error, ErrorReason.SESSION_NOT_FOUND)) throw error;
-  });
+  const found = await client
+    .getSession({ sessionId: session.id })
+    .catch(unless(ErrorReason.SESSION_NOT_FOUND));
   const stored = found?.session;
   if (stored) {
     const untimed = { createTime: undefined, updateTime: undefined };

@@ -6,6 +6,8 @@ export const figure = (value: number | bigint) => value.toLocaleString("en");
 export const roughly = (value: number | bigint) => compact.format(value);
 export const counted = (count: number, noun: string) => `${figure(count)} ${noun}${count === 1 ? "" : "s"}`;
 
+export const damageAdvice = "damaged; restore it from a backup, or delete it";
+
 /** The facts that are there, in a row. */
 export const facts = (...all: unknown[]) => all.filter(Boolean).join(" · ");
 
