@@ -1,9 +1,8 @@
 import { ErrorReason, type GetChainResponse, type Message } from "../common/api.js";
+import { limits } from "../common/limits.js";
 import type { Calls } from "./calls.js";
 import { unless } from "./errors.js";
 import type { CallOptions } from "./options.js";
-
-const pageSize = 10_000;
 
 /** The page token for the messages before this one on its chain. */
 export function pageBefore(message: Message): string {
@@ -18,7 +17,7 @@ export async function readChain(
   options?: CallOptions,
 ): Promise<GetChainResponse> {
   const read = (pageToken: string | undefined, wanted: number) =>
-    calls.getChain({ ...request, pageToken, limit: Math.min(wanted, pageSize) }, options);
+    calls.getChain({ ...request, pageToken, limit: Math.min(wanted, limits.messagesPerRequest) }, options);
   const chain = await read(request.pageToken, count);
   while (chain.nextPageToken && chain.messages.length < count) {
     const older = await read(chain.nextPageToken, count - chain.messages.length).catch(

@@ -1,4 +1,5 @@
 import type { Message, Turnstore } from "../../client/node.js";
+import { limits } from "../../common/limits.js";
 
 /** Every page of a listing, each fetched when the one before has been used. */
 export async function* pages<Page extends { nextPageToken: string }>(
@@ -22,7 +23,7 @@ export async function readChain(client: Turnstore, conversationId: string, limit
   let wanted = limit;
   const request = { conversationId, leafId, includeSidechains: true, includeSiblings: true };
   // To the server, a limit of 0 means its default.
-  const pageSize = () => Math.min(Math.max(wanted, 1), 10_000);
+  const pageSize = () => Math.min(Math.max(wanted, 1), limits.messagesPerRequest);
   for await (const page of pages((pageToken) =>
     client.getChain({ ...request, pageToken, limit: pageSize() }),
   )) {

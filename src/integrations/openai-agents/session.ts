@@ -15,6 +15,7 @@ import {
   type Turnstore,
   TurnstoreError,
 } from "../../client/index.js";
+import { limits } from "../../common/limits.js";
 import { type CreateSettings, chainPages, retryOnConflict, under, unlessMissing } from "../history.js";
 import { canonicalJson, commonPrefix, sameJson } from "../json.js";
 import { opaqueMessage, toItems, toMessage } from "./items.js";
@@ -212,7 +213,8 @@ export class TurnstoreSession
   /** At least `count` items, if there are so many. */
   async #tail(count: number): Promise<Tail> {
     const tail: Tail = { headId: "", items: [], holders: [] };
-    const request = { conversationId: this.#conversationId, limit: Math.min(Math.ceil(count), 10_000) };
+    const limit = Math.min(Math.ceil(count), limits.messagesPerRequest);
+    const request = { conversationId: this.#conversationId, limit };
     for await (const { messages, headId } of chainPages(this.#client, request)) {
       const held = messages.flatMap((holder) => toItems(holder).map((item) => ({ item, holder })));
       tail.headId ||= headId;
