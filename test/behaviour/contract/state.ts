@@ -144,6 +144,16 @@ export function workingState(it) {
     });
   });
 
+  it("refuses a list of over 10,000 entries, alone or in a whole state", async ({ chat }) => {
+    const many = Array.from({ length: 10_001 }, (_, index) => ({ id: `q${index}`, label: "?" }));
+    const cases = [
+      ["set_question_definitions.definitions", change("setQuestionDefinitions", { definitions: many })],
+      ["replace_state.question_definitions", change("replaceState", { questionDefinitions: many })],
+    ];
+    for (const [field, tooLong] of cases)
+      await refused(chat.apply(tooLong), "LIMIT_EXCEEDED", `changes[0].${field}`);
+  });
+
   it("names the field of a bad change, and applies nothing of its request", async ({ chat }) => {
     await chat.add([user("u"), call("c")], { stateChanges: [increment] });
     const before = await chat.getState();
