@@ -47,10 +47,15 @@ export interface Codec {
   write(w: Writer, m: Message): void;
 }`;
 
-function scalarOf(field) {
-  const scalar = SCALARS[field.scalar ?? ScalarType.INT32];
-  if (!scalar || field.fieldKind === "map") throw new Error(`${import.meta.url} does not cover ${field}`);
-  return scalar;
+const scalarOf = (field) => SCALARS[field.scalar ?? ScalarType.INT32];
+
+/** The rest, and the messages that hold them, are left to protobuf-es. */
+function covered(message, seen = new Set()) {
+  if (seen.has(message)) return true;
+  seen.add(message);
+  return message.fields.every(
+    (field) => field.fieldKind !== "map" && (field.message ? covered(field.message, seen) : scalarOf(field)),
+  );
 }
 
 const nameOf = ({ typeName }) => typeName.replaceAll(".", "_");
@@ -116,7 +121,11 @@ function functionsOf(message) {
 }
 
 export function renderCodecs() {
-  const messages = new Set(schemaFiles(/^turnstore\./).flatMap((file) => file.messages));
+  const messages = new Set(
+    schemaFiles(/^turnstore\./)
+      .flatMap((file) => file.messages)
+      .filter((each) => covered(each)),
+  );
   for (const { fields } of messages) for (const { message } of fields) if (message) messages.add(message);
   const imports = [...new Set([...messages].map(({ file }) => file))].map((file) => {
     const from = file.name.startsWith("google/") ? "@bufbuild/protobuf/wkt" : `./${file.name}_pb.js`;
