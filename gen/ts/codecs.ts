@@ -509,6 +509,27 @@ function write_turnstore_store_v1_Claim(w: Writer, m: turnstore_store_v1_records
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
+function read_turnstore_store_v1_JournalEntry(r: Reader, end: number): turnstore_store_v1_records.JournalEntry {
+  const m: turnstore_store_v1_records.JournalEntry = { $typeName: "turnstore.store.v1.JournalEntry", recordKeys: [], recordValues: [], addedEntries: [], removedEntries: [] };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.recordKeys.push(r.string()); break;
+    case 18: m.recordValues.push(r.bytes()); break;
+    case 26: m.addedEntries.push(r.string()); break;
+    case 34: m.removedEntries.push(r.string()); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_store_v1_JournalEntry(w: Writer, m: turnstore_store_v1_records.JournalEntry): void {
+  for (const item of m.recordKeys) w.tag(10).string(item);
+  for (const item of m.recordValues) w.tag(18).bytes(item);
+  for (const item of m.addedEntries) w.tag(26).string(item);
+  for (const item of m.removedEntries) w.tag(34).string(item);
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
 function read_turnstore_v1_CheckRequest(r: Reader, end: number): turnstore_v1_admin_service.CheckRequest {
   const m: turnstore_v1_admin_service.CheckRequest = { $typeName: "turnstore.v1.CheckRequest", tenant: "" };
   while (r.at < end) switch (r.uint32()) {
@@ -3336,6 +3357,7 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.store.v1.Tombstone", { read: read_turnstore_store_v1_Tombstone, write: write_turnstore_store_v1_Tombstone }],
   ["turnstore.store.v1.SessionRecord", { read: read_turnstore_store_v1_SessionRecord, write: write_turnstore_store_v1_SessionRecord }],
   ["turnstore.store.v1.Claim", { read: read_turnstore_store_v1_Claim, write: write_turnstore_store_v1_Claim }],
+  ["turnstore.store.v1.JournalEntry", { read: read_turnstore_store_v1_JournalEntry, write: write_turnstore_store_v1_JournalEntry }],
   ["turnstore.v1.CheckRequest", { read: read_turnstore_v1_CheckRequest, write: write_turnstore_v1_CheckRequest }],
   ["turnstore.v1.CheckResponse", { read: read_turnstore_v1_CheckResponse, write: write_turnstore_v1_CheckResponse }],
   ["turnstore.v1.Damage", { read: read_turnstore_v1_Damage, write: write_turnstore_v1_Damage }],

@@ -15,9 +15,9 @@ export async function openDriver(
     case undefined:
       if (/\/\/.*:.*@/.test(target))
         throw new Error("The store looks like a URL, but does not begin with a scheme");
-      return (await import("./folder.js")).openFolder(target);
+      return (await import("./folder/driver.js")).openFolder(target);
     case "file":
-      return (await import("./folder.js")).openFolder(fileURLToPath(target));
+      return (await import("./folder/driver.js")).openFolder(fileURLToPath(target));
     case "memory":
       return new (await import("./memory.js")).MemoryDriver();
     case "postgres":

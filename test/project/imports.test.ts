@@ -8,7 +8,7 @@ const ALLOWED: Record<string, string[]> = {
   common: ["gen"],
   domain: ["gen"],
   formats: ["domain"],
-  storage: ["domain"],
+  storage: ["domain", "wire"],
   wire: ["gen"],
   engine: ["domain", "formats", "storage", "wire"],
   server: ["engine", "domain", "storage", "wire", "gen"],

@@ -1,5 +1,6 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
+import { setTimeout } from "node:timers/promises";
 import { backendOf, openStore } from "../../src/storage/index.js";
 
 const [task, folder = ""] = process.argv.slice(2);
@@ -18,6 +19,34 @@ const create = (key: string, size: number) =>
     .catch((error) => error.name);
 
 if (task === "write") await create("0:child", 10);
+
+if (task === "crash") {
+  await create("0:child", 10);
+  process.kill(process.pid, "SIGKILL");
+}
+
+/** Takes 60 turns at a counter. Each leaves a record, and some are large enough to move the journal. */
+if (task === "count") {
+  await create(`1:ready-${process.pid}`, 1);
+  while ((await backendOf(keyv).keys({ after: "1:", before: "1:~", limit: 9 })).length < 3)
+    await setTimeout(5);
+  for (let won = 0; won < 60; ) {
+    const old = await keyv.get("0:counter");
+    const next = Number(Buffer.from(old ?? "0")) + 1;
+    const committed = await backendOf(keyv).commit({
+      guards: [{ key: "0:counter", revision: old }],
+      absent: [],
+      puts: new Map([
+        ["0:counter", Buffer.from(String(next))],
+        [`0:turn-${next}`, randomBytes(next % 7 ? 100 : 70_000)],
+      ]),
+      deletes: [],
+      addEntries: [`at-${next}`],
+      removeEntries: [`at-${next - 1}`],
+    });
+    if (committed) won++;
+  }
+}
 
 if (task === "fill") {
   const limitFiles = (size: string) => execFileSync("prlimit", [`--pid=${process.pid}`, `--fsize=${size}:`]);

@@ -1,7 +1,7 @@
 import { open, rm, stat } from "node:fs/promises";
 import { constants } from "node:os";
 import { join } from "node:path";
-import { StorageFullError } from "./backend.js";
+import { StorageFullError } from "../backend.js";
 
 const MDB_MAP_FULL = -30792;
 const { ENOSPC, EDQUOT, EFBIG, EIO } = constants.errno;

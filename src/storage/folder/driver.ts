@@ -1,13 +1,15 @@
 import { accessSync, constants, existsSync, mkdirSync, realpathSync } from "node:fs";
 import { open as openFile, readdir } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
-import { type Database, open, type RootDatabase } from "lmdb";
-import type { Commit, Range } from "./backend.js";
-import { Batcher, type Job } from "./batcher.js";
-import { type Driver, holds, LocalDriver, reasonOf } from "./driver.js";
-import { explainFailure } from "./folder-failure.js";
+import { open, type RootDatabase } from "lmdb";
+import type { Commit, Range } from "../backend.js";
+import { Batcher, type Job } from "../batcher.js";
+import { type Driver, LocalDriver, reasonOf } from "../driver.js";
+import { explainFailure } from "./failure.js";
+import { Journal } from "./journal.js";
 
-const NOTHING = new Uint8Array(0);
+const KEY = /^[!-~]{1,1800}$/;
+const MOVE = Symbol("move the journal into the tables");
 
 /** A second handle in one process could wait on the main thread for a write lock that the first holds. */
 const openFolders = new Map<string, FolderDriver>();
@@ -42,9 +44,12 @@ class FolderDriver extends LocalDriver implements Driver {
   users = 0;
   readonly #path: string;
   readonly #root: RootDatabase;
-  readonly #records: Database<Uint8Array, string>;
-  readonly #entries: Database<Uint8Array, string>;
-  readonly #commits = new Batcher<Commit, boolean>({ lanes: 1, run: (jobs) => this.#write(jobs) });
+  readonly #journal: Journal;
+  /** One lane: a transaction that held two batches would show the second what is not yet on disk. */
+  readonly #commits = new Batcher<Commit | typeof MOVE, boolean>({
+    lanes: 1,
+    run: (jobs) => this.#write(jobs),
+  });
 
   constructor(path: string) {
     super();
@@ -59,31 +64,35 @@ class FolderDriver extends LocalDriver implements Driver {
       // With it, a failed commit rejects a promise that nobody can handle.
       eventTurnBatching: false,
     });
-    // Only values that would take pages of their own: on smaller ones, compressing doubles a write's cost.
-    this.#records = this.#root.openDB("records", { encoding: "binary", compression: { threshold: 2000 } });
-    this.#entries = this.#root.openDB("entries", { encoding: "binary" });
+    this.#journal = new Journal(this.#root);
+  }
+
+  /** lmdb keeps a snapshot until its next timer, and another process may have committed since. */
+  #latest(): Journal {
+    this.#root.resetReadTxn();
+    this.#journal.catchUp();
+    return this.#journal;
   }
 
   async read(keys: readonly string[]): Promise<(Uint8Array | undefined)[]> {
-    // lmdb keeps a snapshot until its next timer, and another process may have committed since.
-    this.#root.resetReadTxn();
-    return keys.map((key) => this.#peek(key)?.slice());
+    const { records } = this.#latest();
+    return keys.map((key) => records.peek(key)?.slice());
   }
 
-  /** A view of lmdb's own buffer, good until the next read. */
-  #peek(key: string): Uint8Array | undefined {
-    const shared = this.#records.getBinaryFast(key);
-    return shared && new Uint8Array(shared.buffer, shared.byteOffset, shared.length);
-  }
-
-  commit(commit: Commit): Promise<boolean> {
+  async commit(commit: Commit): Promise<boolean> {
+    // The journal would take a key that the tables then refuse, for ever.
+    const { puts, deletes, addEntries, removeEntries } = commit;
+    if (![...puts.keys(), ...deletes, ...addEntries, ...removeEntries].every((key) => KEY.test(key))) {
+      throw new TypeError("A key must be up to 1,800 printable ASCII characters without spaces");
+    }
     return this.#commits.add(commit);
   }
 
-  async #write(jobs: Job<Commit, boolean>[]): Promise<void> {
+  async #write(jobs: Job<Commit | typeof MOVE, boolean>[]): Promise<void> {
+    const commits = jobs.map(({ item }) => item).filter((item) => item !== MOVE);
     try {
-      const results = await this.#root.childTransaction(() => jobs.map(({ item }) => this.#apply(item)));
-      for (const [index, job] of jobs.entries()) job.resolve(results[index] === true);
+      const results = (await this.#apply(commits, commits.length < jobs.length)).values();
+      for (const { item, resolve } of jobs) resolve(item === MOVE || results.next().value === true);
     } catch (error) {
       const failure = await explainFailure(error, this.#path);
       // Nothing was written, so each may try alone, and one that is too large fails only itself.
@@ -92,31 +101,27 @@ class FolderDriver extends LocalDriver implements Driver {
     }
   }
 
-  #apply(commit: Commit): boolean {
-    if (!holds(commit, (key) => this.#peek(key))) return false;
-    for (const key of commit.deletes) this.#records.removeSync(key);
-    for (const [key, value] of commit.puts) this.#records.putSync(key, value);
-    for (const entry of commit.removeEntries) this.#entries.removeSync(entry);
-    for (const entry of commit.addEntries) this.#entries.putSync(entry, NOTHING);
-    return true;
+  /** The first try leaves the main thread free. If another process wins it, the second holds the write lock. */
+  async #apply(commits: readonly Commit[], move: boolean): Promise<boolean[]> {
+    const { results, done } = this.#latest().write(commits, move);
+    if (await done) return results;
+    return this.#root.childTransaction(() => {
+      this.#journal.catchUp();
+      return this.#journal.write(commits, move).results;
+    });
+  }
+
+  /** Leaves nothing that was deleted in the journal. On a full disk it stays, and the store is whole with it. */
+  async #emptyJournal(): Promise<void> {
+    await this.#commits.add(MOVE).catch(() => {});
   }
 
   async scan(range: Range): Promise<string[]> {
-    return this.#page(this.#entries, range);
+    return this.#latest().entries.page(range);
   }
 
   async keys(range: Range): Promise<string[]> {
-    return this.#page(this.#records, range);
-  }
-
-  #page(database: Database<Uint8Array, string>, { after, before, limit, reverse }: Range): string[] {
-    this.#root.resetReadTxn();
-    const [start, end] = reverse ? [before, after || undefined] : [after || undefined, before];
-    const page: string[] = [];
-    for (const key of database.getKeys({ start, end, reverse })) {
-      if (key !== start && page.push(key) >= limit) break;
-    }
-    return page;
+    return this.#latest().records.page(range);
   }
 
   async ping(): Promise<void> {
@@ -126,12 +131,14 @@ class FolderDriver extends LocalDriver implements Driver {
   async backup(folder: string): Promise<void> {
     makeFolder(resolve(folder));
     if ((await readdir(folder)).length > 0) throw new Error(`The folder ${resolve(folder)} is not empty`);
+    await this.#emptyJournal();
     await this.#root.backup(resolve(folder), true);
     const copy = await openFile(join(folder, "data.mdb"), "r+");
     await copy.sync().finally(() => copy.close());
   }
 
   async disconnect(): Promise<void> {
+    await this.#emptyJournal();
     await this.#commits.drain();
     if (--this.users > 0) return;
     openFolders.delete(this.#path);
