@@ -24,8 +24,7 @@ export function register(program: Command, io: Io): void {
       const settings: Partial<Settings> = Object.fromEntries(
         flags.map(({ name, setting, option }) => [name, read(setting, given[option.attributeName()], io)]),
       );
-      // On a large machine V8 lets the heap reach four times what is alive before it collects.
-      setFlagsFromString("--heap-growing-percent=100");
+      tuneMemory();
       const { startServer } = await import("../server/server.js");
       const server = await startServer(settings);
       const stopped = stopSignal();
@@ -33,6 +32,16 @@ export function register(program: Command, io: Io): void {
       await stopped;
       await server.close();
     });
+}
+
+/** Only here, where the process is ours. */
+function tuneMemory(): void {
+  // On a large machine V8 lets the heap reach four times what is alive before it collects.
+  setFlagsFromString("--heap-growing-percent=100");
+  // V8 takes requests that wait for a commit to be long-lived, and would put all later ones in its old space.
+  setFlagsFromString("--no-allocation-site-pretenuring");
+  // The default is spent every other append.
+  Buffer.poolSize = Math.max(Buffer.poolSize, 64 * 1024);
 }
 
 function optionOf({ flag, kind, help, fallback }: Setting): Option {

@@ -9,11 +9,11 @@ import {
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checkBytes } from "../domain/checks.js";
-import { type Head, LogEntrySchema, SettingsSchema, StateSchema } from "../domain/records.js";
+import { type Head, type LogEntry, LogEntrySchema, SettingsSchema, StateSchema } from "../domain/records.js";
 import { checkListLengths } from "../domain/state-checks.js";
 import { timestampOfMs } from "../domain/time.js";
 import { type Address, lifeKeys, treeKeys } from "../storage/layout.js";
-import { encode } from "../wire/index.js";
+import { blank, encode } from "../wire/index.js";
 import type { Changes } from "./changes.js";
 import { weigh } from "./read-size.js";
 import { Tree } from "./tree.js";
@@ -40,7 +40,7 @@ export class Draft extends View {
   readonly tree = new Tree(this);
   readonly now: number;
   /** The event of the version that is being made. Its messages are found from the tree. */
-  event: Event = create(EventSchema);
+  event: Event = blank(EventSchema);
   /** The slots of the live replies that this version ends. */
   ended: number[] = [];
   /** How many messages there were before this version. */
@@ -108,7 +108,13 @@ export class Draft extends View {
     const { head, event, ended, sizeBefore: after } = this;
     event.headId = head.leaf?.id ?? "";
     event.time = timestampOfMs(this.now);
-    const entry = create(LogEntrySchema, { event, ended, after, added: this.tree.size - after });
+    const entry: LogEntry = {
+      $typeName: "turnstore.store.v1.LogEntry",
+      event,
+      ended,
+      after,
+      added: this.tree.size - after,
+    };
     this.put(treeKeys.event(head.tree, head.version), encode(LogEntrySchema, entry));
   }
 }

@@ -8,6 +8,7 @@ import { Feeds } from "./feeds.js";
 import { claimStore } from "./format-version.js";
 import { Frames } from "./frames.js";
 import { watchScopes } from "./index-entries.js";
+import { Pace } from "./pace.js";
 import { repeat } from "./repeat.js";
 import { append } from "./rpc/append.js";
 import { appendDelta } from "./rpc/append-delta.js";
@@ -48,6 +49,7 @@ function assemble(store: Store, options: EngineOptions): Core {
     store,
     cache: new RecordCache(cacheBytes),
     clock: new Clock(read),
+    pace: new Pace(),
     changeClock: new ChangeClock(store.backend),
     announce({ key, tenant }, before, after) {
       store.backend.notify(key);

@@ -4,7 +4,7 @@ import { type Conversation, ConversationSchema, ErrorReason } from "../common/ap
 import { checkOptionalId } from "../domain/checks.js";
 import { fieldError, quote } from "../domain/errors.js";
 import type { Preconditions } from "../domain/preconditions.js";
-import { OutcomeSchema } from "../domain/records.js";
+import { type Outcome, OutcomeSchema } from "../domain/records.js";
 import { pathOf, type Setting, settingsNamed } from "../domain/settings.js";
 import { lifeKeys } from "../storage/layout.js";
 import { decode, encode } from "../wire/index.js";
@@ -22,7 +22,7 @@ export interface Identity<Response extends DescMessage> {
 
 /** Enough of a request's hash, with its RPC's name, since two RPCs' requests may have the same bytes. */
 export const digestOf = (method: { readonly name: string }, sha256: string): string =>
-  sha256.slice(0, 16) + method.name;
+  sha256.slice(0, 12) + method.name;
 
 /** A retry may be sent under other conditions, and is still the same request. */
 const WITHOUT_CONDITIONS = { expectedHeadId: undefined, expectedVersion: undefined, expectedUid: undefined };
@@ -56,7 +56,7 @@ export async function earlierOutcome<Response extends DescMessage>(
     const problem = `${quote(requestId)} was used for a request with other content; give each request its own`;
     throw fieldError(ErrorReason.REQUEST_ID_REUSED, "request_id", problem);
   }
-  const earlier = withUid(decode(response, outcome.response), view.head.uid);
+  const earlier = restored(decode(response, outcome.response), view.head.uid);
   const conversation = conversationIn(earlier);
   if (!conversation || outcome.omitted.length === 0) return earlier;
   return {
@@ -68,9 +68,24 @@ export async function earlierOutcome<Response extends DescMessage>(
 const conversationIn = (response: object): Conversation | undefined =>
   (response as { conversation?: Conversation }).conversation;
 
-/** The uid is in the outcome's key, so it is not stored again. */
-const withUid = <Response extends object>(response: Response, uid: string): Response =>
-  "uid" in response ? { ...response, uid } : response;
+interface Position {
+  uid?: string;
+  headId?: string;
+  messageIds?: string[];
+}
+
+/** Leaves out what would be stored twice: the uid, which is in the key, and a message id that is the head's. */
+function shortened<Response extends object>(response: Response): Response {
+  const { uid, headId, messageIds } = response as Position;
+  return { ...response, uid: uid && "", messageIds: messageIds?.map((id) => (id === headId ? "" : id)) };
+}
+
+function restored<Response extends object>(response: Response, uid: string): Response {
+  const position = response as Position;
+  if (position.uid !== undefined) position.uid = uid;
+  position.messageIds &&= position.messageIds.map((id) => id || (position.headId ?? ""));
+  return response;
+}
 
 const withSettings = (
   conversation: Conversation,
@@ -98,11 +113,12 @@ export function saveOutcome<Response extends DescMessage>(
   const omitted = conversation ? omittedFrom(conversation) : [];
   const kept = conversation
     ? { ...response, conversation: withSettings(conversation, create(ConversationSchema), omitted) }
-    : withUid(response, "");
-  const outcome = create(OutcomeSchema, {
+    : shortened(response);
+  const outcome: Outcome = {
+    $typeName: "turnstore.store.v1.Outcome",
     digest,
     response: encode(schema, kept),
     omitted: omitted.map(pathOf),
-  });
+  };
   draft.changes.put(lifeKeys.outcome(draft.head.uid, requestId), encode(OutcomeSchema, outcome));
 }

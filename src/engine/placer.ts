@@ -15,7 +15,7 @@ import { placeKey } from "./children.js";
 import type { Draft } from "./draft.js";
 import { randomText } from "./ids.js";
 import { MessageRecord } from "./message-record.js";
-import { ToolLog } from "./tool-log.js";
+import { entersLog, ToolLog } from "./tool-log.js";
 
 const NOTHING = new Uint8Array();
 
@@ -75,16 +75,13 @@ export class Placer {
     return records;
   }
 
-  async #parentOf(
-    field: string,
-    { parentId, newRoot, sidechain, agentId }: Message,
-  ): Promise<Node | undefined> {
+  /** For a message that names its place, or is on a sidechain. */
+  async #parentOf(field: string, { parentId, newRoot, agentId }: Message): Promise<Node | undefined> {
     const { head, tree } = this.#draft;
     if (newRoot) return undefined;
     if (parentId === head.leaf?.id) return head.leaf;
     if (parentId)
       return this.#placed.get(parentId) ?? (await tree.require(`${field}.parent_id`, parentId)).node;
-    if (!sidechain) return head.leaf;
     const tip = this.#agentTips.get(agentId);
     const slot = tip || !agentId ? undefined : await this.#draft.agentTip(agentId);
     return tip ?? (slot ? (await tree.at(slot)).node : head.leaf);
@@ -103,7 +100,8 @@ export class Placer {
   async place(field: string, given: Message, options: PlaceOptions = {}): Promise<MessageRecord> {
     const draft = this.#draft;
     const { head } = draft;
-    const parent = await this.#parentOf(field, given);
+    const placed = given.parentId || given.newRoot || given.sidechain;
+    const parent = placed ? await this.#parentOf(field, given) : head.leaf;
     if (parent && !given.sidechain) checkMainParent(field, parent);
 
     const slot = ++head.lastSlot;
@@ -117,14 +115,16 @@ export class Placer {
     message.newRoot = false;
     message.nextDeltaIndex = 0;
     const node = nodeUnder(parent, slot, message.id, message);
-    const log = this.#logs.get(node.parent) ?? new ToolLog(draft.tree, node.toolsBefore);
-    this.#logs.delete(node.parent);
-    this.#logs.set(slot, log);
-    message.parts = await log.enter(
-      node,
-      message,
-      (part) => options.resultField ?? `${field}.parts[${part}].tool_result`,
-    );
+    let log = this.#logs.get(node.parent);
+    if (entersLog(node, message)) {
+      log ??= new ToolLog(draft.tree, node.toolsBefore);
+      message.parts = await log.enter(
+        node,
+        message,
+        (part) => options.resultField ?? `${field}.parts[${part}].tool_result`,
+      );
+    }
+    if (log) this.#logs.set(slot, log).delete(node.parent);
 
     const record = MessageRecord.of(node, message);
     checkBytes(field, record.size, limits.messageBytes);

@@ -88,6 +88,7 @@ export async function read<Result extends object>(
   use: (view: View) => Promise<Result>,
 ): Promise<Result> {
   const address = addressOf(caller, id);
+  await core.pace.turn();
   const result = await tryRead(core, address, (view) => {
     ownHead(caller, address, view.head);
     return use(view);

@@ -24,6 +24,9 @@ const readsOf = new WeakMap<Tree, number>();
 
 const isToolPart = ({ kind }: Part): boolean => kind.case === "toolCall" || kind.case === "toolResult";
 
+export const entersLog = (node: Node, message: Message): boolean =>
+  node.streaming || message.parts.some(isToolPart);
+
 /** Pairs the calls and results of messages as they are added to one chain, reading back only as needed. */
 export class ToolLog {
   readonly #tree: Tree;
@@ -83,7 +86,7 @@ export class ToolLog {
    * provider did not give. `fieldOf` names the result in a part.
    */
   async enter(node: Node, message: Message, fieldOf: (part: number) => string): Promise<Part[]> {
-    if (!node.streaming && !message.parts.some(isToolPart)) return message.parts;
+    if (!entersLog(node, message)) return message.parts;
     const parts: Part[] = [];
     const answers: number[] = [];
     for (const [index, part] of message.parts.entries()) {

@@ -38,8 +38,11 @@ export type Handlers<Service extends DescService> = {
   [Name in keyof Service["method"]]: Handler<Service["method"][Name]>;
 };
 
-/** Queues one write of a StreamAppend call behind those before it. Rejects if the write fails. */
-export type WriteStream = (write: StreamWrite) => Promise<StreamAnswer>;
+/**
+ * Queues one write of a StreamAppend call behind those before it. Rejects if the write fails.
+ * One that the server has refused comes with that `refusal`, so that the writes which follow it fail too.
+ */
+export type WriteStream = (write: StreamWrite, refusal?: Error) => Promise<StreamAnswer>;
 
 export interface EngineOptions {
   /** Unix milliseconds. Default: the store's clock, which all replicas share. */

@@ -14,6 +14,7 @@ import type { Clock } from "./clock.js";
 import type { Attempt } from "./draft.js";
 import { passTime } from "./ending.js";
 import { entriesOf } from "./index-entries.js";
+import type { Pace } from "./pace.js";
 import type { Loaded } from "./store.js";
 import type { Records } from "./view.js";
 
@@ -45,6 +46,7 @@ interface Job {
 
 export interface WriterParts extends Records {
   readonly clock: Clock;
+  readonly pace: Pace;
   readonly changeClock: ChangeClock;
   /** Hears of each head once it is durable. */
   readonly announce: (address: Address, before: Head | undefined, after: Loaded<Head> | undefined) => void;
@@ -77,7 +79,7 @@ export async function backOff(attempts: number): Promise<void> {
 export class Writer {
   readonly #parts: WriterParts;
   readonly #queues = new Map<string, Job[]>();
-  readonly #draining = new Set<Promise<void>>();
+  readonly #awaitingIdle: (() => void)[] = [];
   readonly #heads = new LRUCache<string, Loaded<Head>>({ max: CACHED_HEADS });
 
   constructor(parts: WriterParts) {
@@ -98,8 +100,7 @@ export class Writer {
       }
       const queue = [job];
       this.#queues.set(address.key, queue);
-      const drained = this.#drain(address, queue).then(() => void this.#draining.delete(drained));
-      this.#draining.add(drained);
+      void this.#drain(address, queue);
     });
   }
 
@@ -125,14 +126,15 @@ export class Writer {
   }
 
   async idle(): Promise<void> {
-    while (this.#draining.size > 0) await Promise.all(this.#draining);
+    while (this.#queues.size > 0) await new Promise<void>((resolve) => this.#awaitingIdle.push(resolve));
   }
 
   async #drain(address: Address, queue: Job[]): Promise<void> {
-    // Lets the rest of a frame of writes join the first.
-    await undefined;
+    // Even with no wait, this lets the rest of a frame of writes join the first.
+    await this.#parts.pace.turn();
     while (queue.length > 0) queue.splice(0, await this.#run(address, queue.slice(0, MOST_JOBS), false));
     this.#queues.delete(address.key);
+    if (this.#queues.size === 0) for (const resolve of this.#awaitingIdle.splice(0)) resolve();
   }
 
   /** Ends the first of the jobs, one at least, and says how many. */

@@ -1,6 +1,5 @@
 import { create } from "@bufbuild/protobuf";
 import {
-  ErrorReason,
   type StreamAnswer,
   StreamAnswerSchema,
   type StreamAppendRequest,
@@ -8,7 +7,7 @@ import {
   type StreamWrite,
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
-import { TurnstoreError } from "../domain/errors.js";
+
 import { Encoded } from "../engine/encoded.js";
 import type { WriteStream } from "../engine/types.js";
 import { encode, FIELD_BYTES, withEncoded } from "../wire/index.js";
@@ -18,8 +17,6 @@ import type { Gateway } from "./gateway.js";
 
 /** With this many bytes unanswered, a stream is read no further. */
 const PENDING_BYTES = 8 * 1024 * 1024;
-/** How many conversations' refusals a stream remembers before it is ended instead. */
-const REMEMBERED_REFUSALS = 10_000;
 
 interface Pending {
   answer?: Uint8Array;
@@ -30,8 +27,6 @@ interface Pending {
 /** One StreamAppend call: submits writes without waiting, and answers them in order. */
 export class WritePipeline {
   readonly #pending: Pending[] = [];
-  /** Conversations whose last write was refused before the engine, which so cannot apply `follows`. */
-  readonly #refused = new Set<string>();
   #pendingBytes = 0;
   #inputEnd: { error?: unknown } | undefined;
   #wakeReader: (() => void) | undefined;
@@ -89,7 +84,7 @@ export class WritePipeline {
   }
 
   #start(write: StreamWrite, frameBytes: number): void {
-    const refusal = this.#refusal(write);
+    const refusal = this.gateway.rateLimit.take(this.call.caller.tenant);
     const pending: Pending = { frameBytes };
     this.#pending.push(pending);
     this.#pendingBytes += frameBytes;
@@ -97,27 +92,12 @@ export class WritePipeline {
       pending.answer = encode(StreamAnswerSchema, answer);
       if (pending === this.#pending[0]) this.#wakeWriter?.();
     };
-    (refusal ? Promise.reject(refusal) : this.submit(write)).then(settle).catch((error: unknown) => {
-      this.gateway.report(error, this.call.endpoint);
-      settle(create(StreamAnswerSchema, { result: { case: "error", value: toWireError(error) } }));
-    });
-  }
-
-  #refusal({ request, follows }: StreamWrite): TurnstoreError | undefined {
-    const { rateLimit } = this.gateway;
-    if (rateLimit.perSecond === 0) return undefined;
-    const id = request.value?.conversationId ?? "";
-    if (follows && this.#refused.has(id)) {
-      return new TurnstoreError(
-        ErrorReason.PREVIOUS_REFUSED,
-        "follows: this conversation's previous write on the stream was refused; send them again",
-      );
-    }
-    const refusal = rateLimit.take(this.call.caller.tenant);
-    if (!refusal) this.#refused.delete(id);
-    else if (this.#refused.size >= REMEMBERED_REFUSALS) throw refusal;
-    else if (id.length <= limits.idBytes) this.#refused.add(id);
-    return refusal;
+    this.submit(write, refusal)
+      .then(settle)
+      .catch((error: unknown) => {
+        this.gateway.report(error, this.call.endpoint);
+        settle(create(StreamAnswerSchema, { result: { case: "error", value: toWireError(error) } }));
+      });
   }
 
   /** The answers that are ready, from the oldest, as far as they fit a frame. */

@@ -35,7 +35,8 @@ export function seal(key: string, payload: Uint8Array, guard = false): Uint8Arra
 /** The payload of a value. One that is damaged, or was written under another key, is DataLoss. */
 export function unseal(key: string, value: Uint8Array): Uint8Array {
   const flags = value[CHECKSUM_BYTES];
-  const stored = value.subarray(0, CHECKSUM_BYTES).reduce((sum, byte) => sum * 256 + byte, 0);
+  let stored = 0;
+  for (let at = 0; at < CHECKSUM_BYTES; at++) stored = stored * 256 + (value[at] ?? 0);
   if (flags === undefined || stored !== checksum(key, value))
     throw dataLoss("a stored record fails its checksum");
   if ((flags & ~GUARD) > FORMAT_VERSION) throw dataLoss("a stored record was written in a newer format");

@@ -52,14 +52,17 @@ export const uidOfTree = (tree: string): string => tree.split(".")[0] ?? tree;
 
 const space = (name: string): string => `${name.charAt(0)}:${name.slice(1)}`;
 
+const SHORT_ID = /^[\w.-]{1,26}$/;
+
 /** Records that last as long as one life of a conversation. */
 export const lifeKeys = {
   all: (uid: string) => under(`${space(uid)}+`),
   settings: (uid: string) => `${space(uid)}+c`,
   state: (uid: string) => `${space(uid)}+s`,
   lostRun: (uid: string, runId: string) => `${space(uid)}+l${segment(runId)}`,
+  /** A short id stays as it is, so that ids which count up are written next to each other. */
   outcome: (uid: string, requestId: string) =>
-    `${space(uid)}+r${hash("sha256", requestId, "base64url").slice(0, 16)}`,
+    `${space(uid)}+r${SHORT_ID.test(requestId) ? requestId : `~${hash("sha256", requestId, "base64url").slice(0, 16)}`}`,
 };
 
 /** Records of one tree. Branches read its messages and ids; the kinds that sort before those are its own. */

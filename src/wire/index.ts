@@ -1,6 +1,7 @@
 // The binary form of our messages, on Node. protobuf-es walks a schema for each message, and builds objects
 // that V8 keeps as dictionaries. The generated codecs give the same bytes and objects several times as fast.
 import {
+  create,
   type DescField,
   type DescMessage,
   fromBinary,
@@ -22,6 +23,12 @@ export const FIELD_BYTES = 8;
 export const KEEP_UNKNOWN = true;
 
 const writer = new ByteWriter();
+const noInput = new ByteReader(new Uint8Array());
+
+/** As `create` with no fields. */
+export function blank<Desc extends DescMessage>(schema: Desc): MessageShape<Desc> {
+  return (codecs.get(schema.typeName)?.read(noInput, 0) ?? create(schema)) as MessageShape<Desc>;
+}
 
 /** The bytes may lie in a pool with others, so copy any that are to be kept for long. */
 export function encode<Desc extends DescMessage>(

@@ -2,7 +2,7 @@ import { create } from "@bufbuild/protobuf";
 import {
   type AppendRequest,
   type AppendResponse,
-  AppendResponseSchema,
+  type AppendResponseSchema,
   ConversationService,
   EventKind,
 } from "../../common/api.js";
@@ -77,7 +77,7 @@ export function prepareAppend(core: Core, request: AppendRequest, caller: Caller
     expected: request,
     creates: creationOf(request),
     async apply(draft) {
-      await admit(draft, request, changesMainChain);
+      if (request.runId || draft.head.runs.length > 0) await admit(draft, request, changesMainChain);
       if (messages.length > 0) checkTakesMessages(draft);
       if (fields) await keepProviderFields(draft, fields);
       const records = await new Placer(draft).placeAll(messages, fieldOf);
@@ -86,17 +86,17 @@ export function prepareAppend(core: Core, request: AppendRequest, caller: Caller
       const stateResults =
         stateChanges.length > 0 ? await applyStateChanges(draft, "state_changes", stateChanges) : [];
       const messageIds = records.map(({ node }) => node.id);
-      return () =>
-        create(AppendResponseSchema, {
-          uid: draft.head.uid,
-          version: BigInt(draft.head.version),
-          headId: draft.head.leaf?.id,
-          messageIds,
-          stateResults,
-          runId,
-          notes,
-          conversationId: madeId,
-        });
+      return () => ({
+        $typeName: "turnstore.v1.AppendResponse",
+        uid: draft.head.uid,
+        version: BigInt(draft.head.version),
+        headId: draft.head.leaf?.id ?? "",
+        messageIds,
+        stateResults,
+        runId,
+        notes,
+        conversationId: madeId,
+      });
     },
   };
   return { address, decide: (desk) => decideWrite(core, desk, write) };
