@@ -26,6 +26,8 @@ export interface Started {
   readonly urls: string[];
   /** Resident memory that no file backs. A mapped database is page cache, which the system takes back. */
   anonymousBytes(): number;
+  /** The CPU time of all its threads so far. */
+  cpuMicroseconds(): number;
   stop(): Promise<void>;
 }
 
@@ -45,6 +47,11 @@ export async function startNode(args: readonly string[], addresses: number): Pro
     urls,
     anonymousBytes: () =>
       1024 * Number(/RssAnon:\s*(\d+)/.exec(readFileSync(`/proc/${child.pid}/status`, "utf8"))?.[1]),
+    cpuMicroseconds() {
+      // User and system time, in hundredths of a second.
+      const [user, system] = readFileSync(`/proc/${child.pid}/stat`, "utf8").split(" ").slice(13);
+      return 10_000 * (Number(user) + Number(system));
+    },
     async stop() {
       child.kill("SIGTERM");
       await exited;

@@ -1,9 +1,10 @@
 import { writeFileSync } from "node:fs";
 import { storeKind } from "../../test/support/stores.js";
 import { barChart } from "../chart.js";
+import { type CpuTime, cpuTime, SPENDERS } from "../cpu.js";
 import { median } from "../measure.js";
 import { durableStreams, inFreshSchema, ON_POSTGRES, TABLE } from "../peers.js";
-import { megabytes, printTable, progress, ratio, withSpread } from "../report.js";
+import { figure, megabytes, printTable, progress, ratio, withSpread } from "../report.js";
 import { type Server, type Settings, serve } from "../servers.js";
 import { type Row, rowOf, type Workload } from "../subject.js";
 import { goClient, noOp, ownClient, stockClient } from "../subjects/turnstore.js";
@@ -24,21 +25,29 @@ function turnstoreRows(kind: string, { grpcUrl }: Server): Makers {
   };
 }
 
+/** One measurement: operations a second, and the CPU time of one. */
+type Sample = CpuTime & { readonly rate: number };
+
 /** Every row in turn, round after round, so that a slow minute of the machine falls on all alike. */
 async function interleave(
   rows: readonly Row[],
   seconds: number,
+  servers: readonly Server[],
   afterEach: () => void,
-): Promise<Map<string, number[]>> {
-  const results = new Map<string, number[]>();
+): Promise<Map<string, Sample[]>> {
+  const results = new Map<string, Sample[]>();
   for (let round = 0; round <= ROUNDS; round++) {
     progress(round === 0 ? "warming up" : `round ${round} of ${ROUNDS}`);
     for (const workload of WORKLOADS) {
       for (const { name, workloads } of rows) {
-        const result = await workloads[workload]?.(seconds);
+        const [start, before] = [performance.now(), cpuTime(servers)];
+        const rate = await workloads[workload]?.(seconds);
+        const [elapsed, sample] = [(performance.now() - start) / 1000, cpuTime(servers)];
         afterEach();
-        if (result && round > 0)
-          results.set(name + workload, [...(results.get(name + workload) ?? []), result]);
+        if (!rate || round === 0) continue;
+        for (const spender of SPENDERS)
+          sample[spender] = (sample[spender] - before[spender]) / (rate * elapsed);
+        results.set(name + workload, [...(results.get(name + workload) ?? []), { ...sample, rate }]);
       }
     }
   }
@@ -67,17 +76,32 @@ export async function speed({ seconds, stores: kinds, chart, only = "" }: Settin
       const row = new RegExp(only, "i").test(name) ? await make(name) : undefined;
       if (row) rows.push(row);
     }
-    const results = await interleave(rows, seconds, () => {
-      for (const each of servers) each.peak = Math.max(each.peak, each.server.anonymousBytes());
-    });
+    const results = await interleave(
+      rows,
+      seconds,
+      servers.map(({ server }) => server),
+      () => {
+        for (const each of servers) each.peak = Math.max(each.peak, each.server.anonymousBytes());
+      },
+    );
+    const rates = (name: string, workload: Workload) => results.get(name + workload)?.map(({ rate }) => rate);
     const cell = (name: string, workload: Workload): string => {
-      const [own, table] = [results.get(name + workload), results.get(TABLE + workload)];
+      const [own, table] = [rates(name, workload), rates(TABLE, workload)];
       return (
-        withSpread(own) + (own && table && own !== table ? ` (${ratio(median(own), median(table))})` : "")
+        withSpread(own) + (own && table && name !== TABLE ? ` (${ratio(median(own), median(table))})` : "")
       );
     };
     const lines = rows.map(({ name }) => [name, ...WORKLOADS.map((workload) => cell(name, workload))]);
     printTable("Speed (against the table)", ["", ...Object.values(TITLES)], lines);
+    for (const workload of ["appends", "reads"] as const) {
+      const spent = rows.flatMap(({ name }) => {
+        const samples = results.get(name + workload);
+        const middle = (spender: keyof CpuTime) =>
+          Math.max(0, median(samples?.map((each) => each[spender]) ?? []));
+        return samples ? [[name, ...SPENDERS.map((spender) => figure(Math.round(middle(spender))))]] : [];
+      });
+      printTable(`CPU time for one of those ${workload}, in µs`, ["", ...SPENDERS], spent);
+    }
     printTable(
       "Anonymous memory under that load",
       ["Store", "Highest"],
@@ -88,7 +112,7 @@ export async function speed({ seconds, stores: kinds, chart, only = "" }: Settin
     const middle = (values: number[] | undefined) => values && median(values);
     const panels = WORKLOADS.map((workload) => ({
       title: TITLES[workload],
-      values: names.map((name) => middle(results.get(name + workload))),
+      values: names.map((name) => middle(rates(name, workload))),
     }));
     writeFileSync(chart, barChart(names, panels));
   } finally {
