@@ -45,7 +45,7 @@ export async function history({ stores, shrink }: Settings): Promise<void> {
   const rows: string[][] = [];
   for (const kind of stores) {
     progress(`history on ${kind}`);
-    await withServer(kind, ["--cache-size", "1KiB"], async ({ client }) => {
+    await withServer(kind, ["--cache-bytes", "1KiB"], async ({ client }) => {
       await Promise.all([
         fill(client, "short", 100),
         fill(client, "long", long),

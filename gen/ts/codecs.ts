@@ -546,12 +546,12 @@ function write_turnstore_v1_CheckRequest(w: Writer, m: turnstore_v1_admin_servic
 }
 
 function read_turnstore_v1_CheckResponse(r: Reader, end: number): turnstore_v1_admin_service.CheckResponse {
-  const m: turnstore_v1_admin_service.CheckResponse = { $typeName: "turnstore.v1.CheckResponse", damaged: [], conversations: 0, messages: 0n, sessions: 0 };
+  const m: turnstore_v1_admin_service.CheckResponse = { $typeName: "turnstore.v1.CheckResponse", damaged: [], checkedConversations: 0, checkedMessages: 0n, checkedSessions: 0 };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.damaged.push(read_turnstore_v1_Damage(r, r.enter())); break;
-    case 16: m.conversations = r.uint32(); break;
-    case 24: m.messages = r.uint64(); break;
-    case 32: m.sessions = r.uint32(); break;
+    case 16: m.checkedConversations = r.uint32(); break;
+    case 24: m.checkedMessages = r.uint64(); break;
+    case 32: m.checkedSessions = r.uint32(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -560,9 +560,9 @@ function read_turnstore_v1_CheckResponse(r: Reader, end: number): turnstore_v1_a
 
 function write_turnstore_v1_CheckResponse(w: Writer, m: turnstore_v1_admin_service.CheckResponse): void {
   for (const item of m.damaged) { const start = w.tag(10).open(); write_turnstore_v1_Damage(w, item); w.close(start); }
-  if (m.conversations) w.tag(16).uint32(m.conversations);
-  if (m.messages) w.tag(24).uint64(m.messages);
-  if (m.sessions) w.tag(32).uint32(m.sessions);
+  if (m.checkedConversations) w.tag(16).uint32(m.checkedConversations);
+  if (m.checkedMessages) w.tag(24).uint64(m.checkedMessages);
+  if (m.checkedSessions) w.tag(32).uint32(m.checkedSessions);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -1131,10 +1131,10 @@ function write_turnstore_v1_PurgeRequest(w: Writer, m: turnstore_v1_conversation
 }
 
 function read_turnstore_v1_PurgeResponse(r: Reader, end: number): turnstore_v1_conversation_service.PurgeResponse {
-  const m: turnstore_v1_conversation_service.PurgeResponse = { $typeName: "turnstore.v1.PurgeResponse", conversations: 0, sessions: 0 };
+  const m: turnstore_v1_conversation_service.PurgeResponse = { $typeName: "turnstore.v1.PurgeResponse", deletedConversations: 0, deletedSessions: 0 };
   while (r.at < end) switch (r.uint32()) {
-    case 8: m.conversations = r.uint32(); break;
-    case 16: m.sessions = r.uint32(); break;
+    case 8: m.deletedConversations = r.uint32(); break;
+    case 16: m.deletedSessions = r.uint32(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1142,8 +1142,8 @@ function read_turnstore_v1_PurgeResponse(r: Reader, end: number): turnstore_v1_c
 }
 
 function write_turnstore_v1_PurgeResponse(w: Writer, m: turnstore_v1_conversation_service.PurgeResponse): void {
-  if (m.conversations) w.tag(8).uint32(m.conversations);
-  if (m.sessions) w.tag(16).uint32(m.sessions);
+  if (m.deletedConversations) w.tag(8).uint32(m.deletedConversations);
+  if (m.deletedSessions) w.tag(16).uint32(m.deletedSessions);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -1340,7 +1340,7 @@ function read_turnstore_v1_StreamAnswer(r: Reader, end: number): turnstore_v1_co
   while (r.at < end) switch (r.uint32()) {
     case 10: if (m.result.case) r.giveUp(); m.result = { case: "append", value: read_turnstore_v1_AppendResponse(r, r.enter()) }; break;
     case 18: if (m.result.case) r.giveUp(); m.result = { case: "delta", value: read_turnstore_v1_AppendDeltaResponse(r, r.enter()) }; break;
-    case 26: if (m.result.case) r.giveUp(); m.result = { case: "error", value: read_turnstore_v1_Error(r, r.enter()) }; break;
+    case 26: if (m.result.case) r.giveUp(); m.result = { case: "error", value: read_turnstore_v1_StreamError(r, r.enter()) }; break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1350,7 +1350,7 @@ function read_turnstore_v1_StreamAnswer(r: Reader, end: number): turnstore_v1_co
 function write_turnstore_v1_StreamAnswer(w: Writer, m: turnstore_v1_conversation_service.StreamAnswer): void {
   if (m.result.case === "append") { const start = w.tag(10).open(); write_turnstore_v1_AppendResponse(w, m.result.value); w.close(start); }
   if (m.result.case === "delta") { const start = w.tag(18).open(); write_turnstore_v1_AppendDeltaResponse(w, m.result.value); w.close(start); }
-  if (m.result.case === "error") { const start = w.tag(26).open(); write_turnstore_v1_Error(w, m.result.value); w.close(start); }
+  if (m.result.case === "error") { const start = w.tag(26).open(); write_turnstore_v1_StreamError(w, m.result.value); w.close(start); }
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -2124,8 +2124,8 @@ function write_turnstore_v1_ErrorDetail(w: Writer, m: turnstore_v1_error.ErrorDe
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
-function read_turnstore_v1_Error(r: Reader, end: number): turnstore_v1_error.Error {
-  const m: turnstore_v1_error.Error = { $typeName: "turnstore.v1.Error", code: 0, message: "" };
+function read_turnstore_v1_StreamError(r: Reader, end: number): turnstore_v1_error.StreamError {
+  const m: turnstore_v1_error.StreamError = { $typeName: "turnstore.v1.StreamError", code: 0, message: "" };
   while (r.at < end) switch (r.uint32()) {
     case 8: m.code = r.uint32(); break;
     case 18: m.message = r.string(); break;
@@ -2136,7 +2136,7 @@ function read_turnstore_v1_Error(r: Reader, end: number): turnstore_v1_error.Err
   return m;
 }
 
-function write_turnstore_v1_Error(w: Writer, m: turnstore_v1_error.Error): void {
+function write_turnstore_v1_StreamError(w: Writer, m: turnstore_v1_error.StreamError): void {
   if (m.code) w.tag(8).uint32(m.code);
   if (m.message) w.tag(18).string(m.message);
   if (m.detail !== undefined) { const start = w.tag(26).open(); write_turnstore_v1_ErrorDetail(w, m.detail); w.close(start); }
@@ -2780,19 +2780,19 @@ function read_turnstore_v1_StateChange(r: Reader, end: number): turnstore_v1_sta
     case 18: if (m.change.case) r.giveUp(); m.change = { case: "clearToolOutputs", value: read_turnstore_v1_ClearToolOutputs(r, r.enter()) }; break;
     case 26: if (m.change.case) r.giveUp(); m.change = { case: "setQuestionDefinitions", value: read_turnstore_v1_SetQuestionDefinitions(r, r.enter()) }; break;
     case 34: if (m.change.case) r.giveUp(); m.change = { case: "storeQuestionLabel", value: read_turnstore_v1_StoreQuestionLabel(r, r.enter()) }; break;
-    case 42: if (m.change.case) r.giveUp(); m.change = { case: "clearQuestionLabels", value: read_turnstore_v1_NoArguments(r, r.enter()) }; break;
+    case 42: if (m.change.case) r.giveUp(); m.change = { case: "clearQuestionLabels", value: read_turnstore_v1_ClearQuestionLabels(r, r.enter()) }; break;
     case 50: if (m.change.case) r.giveUp(); m.change = { case: "storeFormField", value: read_turnstore_v1_FormField(r, r.enter()) }; break;
-    case 58: if (m.change.case) r.giveUp(); m.change = { case: "lookUpFormField", value: read_turnstore_v1_Named(r, r.enter()) }; break;
-    case 66: if (m.change.case) r.giveUp(); m.change = { case: "incrementSequence", value: read_turnstore_v1_NoArguments(r, r.enter()) }; break;
+    case 58: if (m.change.case) r.giveUp(); m.change = { case: "lookUpFormField", value: read_turnstore_v1_LookUpFormField(r, r.enter()) }; break;
+    case 66: if (m.change.case) r.giveUp(); m.change = { case: "incrementSequence", value: read_turnstore_v1_IncrementSequence(r, r.enter()) }; break;
     case 74: if (m.change.case) r.giveUp(); m.change = { case: "recordUsage", value: read_turnstore_v1_RecordUsage(r, r.enter()) }; break;
     case 82: if (m.change.case) r.giveUp(); m.change = { case: "putDraftBlock", value: read_turnstore_v1_PutDraftBlock(r, r.enter()) }; break;
     case 90: if (m.change.case) r.giveUp(); m.change = { case: "deleteDraftBlock", value: read_turnstore_v1_DeleteDraftBlock(r, r.enter()) }; break;
     case 98: if (m.change.case) r.giveUp(); m.change = { case: "setSkill", value: read_turnstore_v1_Skill(r, r.enter()) }; break;
-    case 106: if (m.change.case) r.giveUp(); m.change = { case: "clearSkill", value: read_turnstore_v1_NoArguments(r, r.enter()) }; break;
-    case 114: if (m.change.case) r.giveUp(); m.change = { case: "cancelSkill", value: read_turnstore_v1_NoArguments(r, r.enter()) }; break;
-    case 122: if (m.change.case) r.giveUp(); m.change = { case: "clearSkillCancelled", value: read_turnstore_v1_NoArguments(r, r.enter()) }; break;
+    case 106: if (m.change.case) r.giveUp(); m.change = { case: "clearSkill", value: read_turnstore_v1_ClearSkill(r, r.enter()) }; break;
+    case 114: if (m.change.case) r.giveUp(); m.change = { case: "cancelSkill", value: read_turnstore_v1_CancelSkill(r, r.enter()) }; break;
+    case 122: if (m.change.case) r.giveUp(); m.change = { case: "clearSkillCancelled", value: read_turnstore_v1_ClearSkillCancelled(r, r.enter()) }; break;
     case 130: if (m.change.case) r.giveUp(); m.change = { case: "setVariable", value: read_turnstore_v1_Variable(r, r.enter()) }; break;
-    case 138: if (m.change.case) r.giveUp(); m.change = { case: "deleteVariable", value: read_turnstore_v1_Named(r, r.enter()) }; break;
+    case 138: if (m.change.case) r.giveUp(); m.change = { case: "deleteVariable", value: read_turnstore_v1_DeleteVariable(r, r.enter()) }; break;
     case 146: if (m.change.case) r.giveUp(); m.change = { case: "replaceState", value: read_turnstore_v1_WorkingState(r, r.enter()) }; break;
     default: r.giveUp();
   }
@@ -2805,48 +2805,20 @@ function write_turnstore_v1_StateChange(w: Writer, m: turnstore_v1_state.StateCh
   if (m.change.case === "clearToolOutputs") { const start = w.tag(18).open(); write_turnstore_v1_ClearToolOutputs(w, m.change.value); w.close(start); }
   if (m.change.case === "setQuestionDefinitions") { const start = w.tag(26).open(); write_turnstore_v1_SetQuestionDefinitions(w, m.change.value); w.close(start); }
   if (m.change.case === "storeQuestionLabel") { const start = w.tag(34).open(); write_turnstore_v1_StoreQuestionLabel(w, m.change.value); w.close(start); }
-  if (m.change.case === "clearQuestionLabels") { const start = w.tag(42).open(); write_turnstore_v1_NoArguments(w, m.change.value); w.close(start); }
+  if (m.change.case === "clearQuestionLabels") { const start = w.tag(42).open(); write_turnstore_v1_ClearQuestionLabels(w, m.change.value); w.close(start); }
   if (m.change.case === "storeFormField") { const start = w.tag(50).open(); write_turnstore_v1_FormField(w, m.change.value); w.close(start); }
-  if (m.change.case === "lookUpFormField") { const start = w.tag(58).open(); write_turnstore_v1_Named(w, m.change.value); w.close(start); }
-  if (m.change.case === "incrementSequence") { const start = w.tag(66).open(); write_turnstore_v1_NoArguments(w, m.change.value); w.close(start); }
+  if (m.change.case === "lookUpFormField") { const start = w.tag(58).open(); write_turnstore_v1_LookUpFormField(w, m.change.value); w.close(start); }
+  if (m.change.case === "incrementSequence") { const start = w.tag(66).open(); write_turnstore_v1_IncrementSequence(w, m.change.value); w.close(start); }
   if (m.change.case === "recordUsage") { const start = w.tag(74).open(); write_turnstore_v1_RecordUsage(w, m.change.value); w.close(start); }
   if (m.change.case === "putDraftBlock") { const start = w.tag(82).open(); write_turnstore_v1_PutDraftBlock(w, m.change.value); w.close(start); }
   if (m.change.case === "deleteDraftBlock") { const start = w.tag(90).open(); write_turnstore_v1_DeleteDraftBlock(w, m.change.value); w.close(start); }
   if (m.change.case === "setSkill") { const start = w.tag(98).open(); write_turnstore_v1_Skill(w, m.change.value); w.close(start); }
-  if (m.change.case === "clearSkill") { const start = w.tag(106).open(); write_turnstore_v1_NoArguments(w, m.change.value); w.close(start); }
-  if (m.change.case === "cancelSkill") { const start = w.tag(114).open(); write_turnstore_v1_NoArguments(w, m.change.value); w.close(start); }
-  if (m.change.case === "clearSkillCancelled") { const start = w.tag(122).open(); write_turnstore_v1_NoArguments(w, m.change.value); w.close(start); }
+  if (m.change.case === "clearSkill") { const start = w.tag(106).open(); write_turnstore_v1_ClearSkill(w, m.change.value); w.close(start); }
+  if (m.change.case === "cancelSkill") { const start = w.tag(114).open(); write_turnstore_v1_CancelSkill(w, m.change.value); w.close(start); }
+  if (m.change.case === "clearSkillCancelled") { const start = w.tag(122).open(); write_turnstore_v1_ClearSkillCancelled(w, m.change.value); w.close(start); }
   if (m.change.case === "setVariable") { const start = w.tag(130).open(); write_turnstore_v1_Variable(w, m.change.value); w.close(start); }
-  if (m.change.case === "deleteVariable") { const start = w.tag(138).open(); write_turnstore_v1_Named(w, m.change.value); w.close(start); }
+  if (m.change.case === "deleteVariable") { const start = w.tag(138).open(); write_turnstore_v1_DeleteVariable(w, m.change.value); w.close(start); }
   if (m.change.case === "replaceState") { const start = w.tag(146).open(); write_turnstore_v1_WorkingState(w, m.change.value); w.close(start); }
-  if (m.$unknown) w.unknown(m.$unknown);
-}
-
-function read_turnstore_v1_NoArguments(r: Reader, end: number): turnstore_v1_state.NoArguments {
-  const m: turnstore_v1_state.NoArguments = { $typeName: "turnstore.v1.NoArguments" };
-  while (r.at < end) switch (r.uint32()) {
-    default: r.giveUp();
-  }
-  r.leave(end);
-  return m;
-}
-
-function write_turnstore_v1_NoArguments(w: Writer, m: turnstore_v1_state.NoArguments): void {
-  if (m.$unknown) w.unknown(m.$unknown);
-}
-
-function read_turnstore_v1_Named(r: Reader, end: number): turnstore_v1_state.Named {
-  const m: turnstore_v1_state.Named = { $typeName: "turnstore.v1.Named", name: "" };
-  while (r.at < end) switch (r.uint32()) {
-    case 10: m.name = r.string(); break;
-    default: r.giveUp();
-  }
-  r.leave(end);
-  return m;
-}
-
-function write_turnstore_v1_Named(w: Writer, m: turnstore_v1_state.Named): void {
-  if (m.name) w.tag(10).string(m.name);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -2872,7 +2844,7 @@ function write_turnstore_v1_EnqueueToolOutput(w: Writer, m: turnstore_v1_state.E
 }
 
 function read_turnstore_v1_ClearToolOutputs(r: Reader, end: number): turnstore_v1_state.ClearToolOutputs {
-  const m: turnstore_v1_state.ClearToolOutputs = { $typeName: "turnstore.v1.ClearToolOutputs", count: 0 };
+  const m: turnstore_v1_state.ClearToolOutputs = { $typeName: "turnstore.v1.ClearToolOutputs" };
   while (r.at < end) switch (r.uint32()) {
     case 8: m.count = r.uint32(); break;
     default: r.giveUp();
@@ -2882,7 +2854,7 @@ function read_turnstore_v1_ClearToolOutputs(r: Reader, end: number): turnstore_v
 }
 
 function write_turnstore_v1_ClearToolOutputs(w: Writer, m: turnstore_v1_state.ClearToolOutputs): void {
-  if (m.count) w.tag(8).uint32(m.count);
+  if (m.count !== undefined) w.tag(8).uint32(m.count);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -2966,6 +2938,101 @@ function read_turnstore_v1_DeleteDraftBlock(r: Reader, end: number): turnstore_v
 
 function write_turnstore_v1_DeleteDraftBlock(w: Writer, m: turnstore_v1_state.DeleteDraftBlock): void {
   if (m.id) w.tag(10).string(m.id);
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_ClearQuestionLabels(r: Reader, end: number): turnstore_v1_state.ClearQuestionLabels {
+  const m: turnstore_v1_state.ClearQuestionLabels = { $typeName: "turnstore.v1.ClearQuestionLabels" };
+  while (r.at < end) switch (r.uint32()) {
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ClearQuestionLabels(w: Writer, m: turnstore_v1_state.ClearQuestionLabels): void {
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_LookUpFormField(r: Reader, end: number): turnstore_v1_state.LookUpFormField {
+  const m: turnstore_v1_state.LookUpFormField = { $typeName: "turnstore.v1.LookUpFormField", name: "" };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.name = r.string(); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_LookUpFormField(w: Writer, m: turnstore_v1_state.LookUpFormField): void {
+  if (m.name) w.tag(10).string(m.name);
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_IncrementSequence(r: Reader, end: number): turnstore_v1_state.IncrementSequence {
+  const m: turnstore_v1_state.IncrementSequence = { $typeName: "turnstore.v1.IncrementSequence" };
+  while (r.at < end) switch (r.uint32()) {
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_IncrementSequence(w: Writer, m: turnstore_v1_state.IncrementSequence): void {
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_ClearSkill(r: Reader, end: number): turnstore_v1_state.ClearSkill {
+  const m: turnstore_v1_state.ClearSkill = { $typeName: "turnstore.v1.ClearSkill" };
+  while (r.at < end) switch (r.uint32()) {
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ClearSkill(w: Writer, m: turnstore_v1_state.ClearSkill): void {
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_CancelSkill(r: Reader, end: number): turnstore_v1_state.CancelSkill {
+  const m: turnstore_v1_state.CancelSkill = { $typeName: "turnstore.v1.CancelSkill" };
+  while (r.at < end) switch (r.uint32()) {
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_CancelSkill(w: Writer, m: turnstore_v1_state.CancelSkill): void {
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_ClearSkillCancelled(r: Reader, end: number): turnstore_v1_state.ClearSkillCancelled {
+  const m: turnstore_v1_state.ClearSkillCancelled = { $typeName: "turnstore.v1.ClearSkillCancelled" };
+  while (r.at < end) switch (r.uint32()) {
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ClearSkillCancelled(w: Writer, m: turnstore_v1_state.ClearSkillCancelled): void {
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_DeleteVariable(r: Reader, end: number): turnstore_v1_state.DeleteVariable {
+  const m: turnstore_v1_state.DeleteVariable = { $typeName: "turnstore.v1.DeleteVariable", name: "" };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.name = r.string(); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_DeleteVariable(w: Writer, m: turnstore_v1_state.DeleteVariable): void {
+  if (m.name) w.tag(10).string(m.name);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -3206,10 +3273,10 @@ function write_turnstore_v1_DeleteSessionRequest(w: Writer, m: turnstore_v1_stat
 }
 
 function read_turnstore_v1_DeleteSessionResponse(r: Reader, end: number): turnstore_v1_state_service.DeleteSessionResponse {
-  const m: turnstore_v1_state_service.DeleteSessionResponse = { $typeName: "turnstore.v1.DeleteSessionResponse", deleted: false, conversations: 0 };
+  const m: turnstore_v1_state_service.DeleteSessionResponse = { $typeName: "turnstore.v1.DeleteSessionResponse", deleted: false, deletedConversations: 0 };
   while (r.at < end) switch (r.uint32()) {
     case 8: m.deleted = r.bool(); break;
-    case 16: m.conversations = r.uint32(); break;
+    case 16: m.deletedConversations = r.uint32(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -3218,7 +3285,7 @@ function read_turnstore_v1_DeleteSessionResponse(r: Reader, end: number): turnst
 
 function write_turnstore_v1_DeleteSessionResponse(w: Writer, m: turnstore_v1_state_service.DeleteSessionResponse): void {
   if (m.deleted) w.tag(8).bool(m.deleted);
-  if (m.conversations) w.tag(16).uint32(m.conversations);
+  if (m.deletedConversations) w.tag(16).uint32(m.deletedConversations);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -3430,7 +3497,7 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.v1.SweepRequest", { read: read_turnstore_v1_SweepRequest, write: write_turnstore_v1_SweepRequest }],
   ["turnstore.v1.SweepResponse", { read: read_turnstore_v1_SweepResponse, write: write_turnstore_v1_SweepResponse }],
   ["turnstore.v1.ErrorDetail", { read: read_turnstore_v1_ErrorDetail, write: write_turnstore_v1_ErrorDetail }],
-  ["turnstore.v1.Error", { read: read_turnstore_v1_Error, write: write_turnstore_v1_Error }],
+  ["turnstore.v1.StreamError", { read: read_turnstore_v1_StreamError, write: write_turnstore_v1_StreamError }],
   ["turnstore.v1.Event", { read: read_turnstore_v1_Event, write: write_turnstore_v1_Event }],
   ["turnstore.v1.RunChange", { read: read_turnstore_v1_RunChange, write: write_turnstore_v1_RunChange }],
   ["turnstore.v1.ReplyDeltas", { read: read_turnstore_v1_ReplyDeltas, write: write_turnstore_v1_ReplyDeltas }],
@@ -3460,8 +3527,6 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.v1.Skill", { read: read_turnstore_v1_Skill, write: write_turnstore_v1_Skill }],
   ["turnstore.v1.Variable", { read: read_turnstore_v1_Variable, write: write_turnstore_v1_Variable }],
   ["turnstore.v1.StateChange", { read: read_turnstore_v1_StateChange, write: write_turnstore_v1_StateChange }],
-  ["turnstore.v1.NoArguments", { read: read_turnstore_v1_NoArguments, write: write_turnstore_v1_NoArguments }],
-  ["turnstore.v1.Named", { read: read_turnstore_v1_Named, write: write_turnstore_v1_Named }],
   ["turnstore.v1.EnqueueToolOutput", { read: read_turnstore_v1_EnqueueToolOutput, write: write_turnstore_v1_EnqueueToolOutput }],
   ["turnstore.v1.ClearToolOutputs", { read: read_turnstore_v1_ClearToolOutputs, write: write_turnstore_v1_ClearToolOutputs }],
   ["turnstore.v1.SetQuestionDefinitions", { read: read_turnstore_v1_SetQuestionDefinitions, write: write_turnstore_v1_SetQuestionDefinitions }],
@@ -3469,6 +3534,13 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.v1.RecordUsage", { read: read_turnstore_v1_RecordUsage, write: write_turnstore_v1_RecordUsage }],
   ["turnstore.v1.PutDraftBlock", { read: read_turnstore_v1_PutDraftBlock, write: write_turnstore_v1_PutDraftBlock }],
   ["turnstore.v1.DeleteDraftBlock", { read: read_turnstore_v1_DeleteDraftBlock, write: write_turnstore_v1_DeleteDraftBlock }],
+  ["turnstore.v1.ClearQuestionLabels", { read: read_turnstore_v1_ClearQuestionLabels, write: write_turnstore_v1_ClearQuestionLabels }],
+  ["turnstore.v1.LookUpFormField", { read: read_turnstore_v1_LookUpFormField, write: write_turnstore_v1_LookUpFormField }],
+  ["turnstore.v1.IncrementSequence", { read: read_turnstore_v1_IncrementSequence, write: write_turnstore_v1_IncrementSequence }],
+  ["turnstore.v1.ClearSkill", { read: read_turnstore_v1_ClearSkill, write: write_turnstore_v1_ClearSkill }],
+  ["turnstore.v1.CancelSkill", { read: read_turnstore_v1_CancelSkill, write: write_turnstore_v1_CancelSkill }],
+  ["turnstore.v1.ClearSkillCancelled", { read: read_turnstore_v1_ClearSkillCancelled, write: write_turnstore_v1_ClearSkillCancelled }],
+  ["turnstore.v1.DeleteVariable", { read: read_turnstore_v1_DeleteVariable, write: write_turnstore_v1_DeleteVariable }],
   ["turnstore.v1.StateChangeResult", { read: read_turnstore_v1_StateChangeResult, write: write_turnstore_v1_StateChangeResult }],
   ["turnstore.v1.GetStateRequest", { read: read_turnstore_v1_GetStateRequest, write: write_turnstore_v1_GetStateRequest }],
   ["turnstore.v1.GetStateResponse", { read: read_turnstore_v1_GetStateResponse, write: write_turnstore_v1_GetStateResponse }],

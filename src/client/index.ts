@@ -2,6 +2,7 @@ import { createClient, type Turnstore } from "./client.js";
 import { fetchChannel } from "./fetch-channel.js";
 import type { TurnstoreOptions } from "./options.js";
 
+export { fromJson, toJson } from "@bufbuild/protobuf";
 export { durationFromMs, durationMs, timestampDate, timestampFromDate } from "@bufbuild/protobuf/wkt";
 export { Code } from "@connectrpc/connect";
 export * from "../common/api.js";

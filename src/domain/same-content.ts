@@ -1,5 +1,6 @@
 import { equals } from "@bufbuild/protobuf";
 import { type Message, MessageSchema, MessageStatus, type Part, type ProviderFields } from "../common/api.js";
+import { ABSENT, FORM } from "../common/marks.js";
 
 /** Whether `given` only leaves out fields of `stored`, or adds unset ones. Keys with `$` only record spelling. */
 function addsNothing(stored: ProviderFields | undefined, given: ProviderFields | undefined): boolean {
@@ -9,8 +10,8 @@ function addsNothing(stored: ProviderFields | undefined, given: ProviderFields |
   return Object.entries(JSON.parse(given.json || "{}")).every(
     ([key, value]) =>
       value === null ||
-      key === "$form" ||
-      key === "$absent" ||
+      key === FORM ||
+      key === ABSENT ||
       JSON.stringify(value) === JSON.stringify(kept.get(key)),
   );
 }

@@ -96,6 +96,10 @@ function checkChange(field: string, { change }: StateChange): void {
       if (output.case === "json") checkJson(`${field}.json`, output.value);
       break;
     }
+    case "clearToolOutputs":
+      if (change.value.count === undefined)
+        throw invalid(`${field}.count`, "is missing; say how many to drop");
+      break;
     case "setQuestionDefinitions":
       checkCount(`${field}.definitions`, change.value.definitions.length, limits.entriesPerStateList);
       checkKeyedList(`${field}.definitions`, change.value.definitions, "id", checkDefinition);

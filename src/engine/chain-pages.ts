@@ -3,10 +3,11 @@ import { holdsToolResults } from "../common/turns.js";
 import type { Node } from "../domain/records.js";
 import type { Stretch } from "../domain/trail.js";
 import { sidechainsBetween } from "./children.js";
+import { chunked } from "./chunked.js";
 import type { MessageRecord } from "./message-record.js";
 import type { PageBudget } from "./paging.js";
 import { readSize } from "./read-size.js";
-import { chunked, type Tree } from "./tree.js";
+import type { Tree } from "./tree.js";
 
 const MOST_SIDECHAIN_MESSAGES = 10_000;
 const MOST_UI_STEPS = 2000;

@@ -2,10 +2,10 @@ import { create } from "@bufbuild/protobuf";
 import { type Siblings, SiblingsSchema } from "../common/api.js";
 import type { Node } from "../domain/records.js";
 import { numberOf, ordinal, treeKeys, under } from "../storage/layout.js";
+import { chunked } from "./chunked.js";
 import type { MessageRecord } from "./message-record.js";
 import { readSize } from "./read-size.js";
 import type { Tree } from "./tree.js";
-import { chunked } from "./tree.js";
 
 /** The key that finds a message from its parent or anchor, if its slot alone does not. */
 export function placeKey(tree: string, { slot, parent, anchor, depth, sideDepth }: Node): string | undefined {

@@ -10,5 +10,5 @@ export interface Core extends WriterParts {
   readonly frames: Frames;
   readonly watchers: Watchers;
   readonly defaultTtlMs: number;
-  readonly heartbeatMs: number;
+  readonly heartbeatIntervalMs: number;
 }

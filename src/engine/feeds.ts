@@ -4,13 +4,13 @@ import { nextDeadline } from "../domain/expiry.js";
 import { type Head, HeadSchema } from "../domain/records.js";
 import { sameRevision } from "../storage/envelope.js";
 import type { Address } from "../storage/layout.js";
+import { chunked } from "./chunked.js";
 import type { Core } from "./core.js";
 import { Listener } from "./listener.js";
 import { settled } from "./reading.js";
 import type { Loaded } from "./store.js";
-import { chunked } from "./tree.js";
 
-type FeedParts = Pick<Core, "store" | "clock" | "writer" | "heartbeatMs">;
+type FeedParts = Pick<Core, "store" | "clock" | "writer" | "heartbeatIntervalMs">;
 
 const POLLED_AT_ONCE = 500;
 
@@ -109,7 +109,8 @@ export class Feeds {
   wakeSilent(): void {
     const now = performance.now();
     for (const { listeners } of this.#feeds.values()) {
-      for (const listener of listeners) if (listener.silentFor(this.#parts.heartbeatMs, now)) listener.wake();
+      for (const listener of listeners)
+        if (listener.silentFor(this.#parts.heartbeatIntervalMs, now)) listener.wake();
     }
   }
 

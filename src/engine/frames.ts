@@ -25,7 +25,7 @@ export interface Frame {
 const frameOf = (name: "event" | "reply" | "deltas", bytes: Uint8Array): Frame["encoded"] =>
   new Encoded(SubscribeResponseSchema, withEncoded(NOTHING, field[name], [bytes]));
 
-async function logEntries(view: View, from: number, to: number): Promise<LogEntry[]> {
+export async function logEntries(view: View, from: number, to: number): Promise<LogEntry[]> {
   const keys = Array.from({ length: to - from + 1 }, (_, index) =>
     treeKeys.event(view.head.tree, from + index),
   );

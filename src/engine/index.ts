@@ -13,7 +13,7 @@ import { repeat } from "./repeat.js";
 import { append } from "./rpc/append.js";
 import { appendDelta } from "./rpc/append-delta.js";
 import { branch } from "./rpc/branch.js";
-import { check, tenantsOf } from "./rpc/check.js";
+import { check } from "./rpc/check.js";
 import { createConversation, getConversation, updateConversation } from "./rpc/conversations.js";
 import { deleteConversation, purge } from "./rpc/delete.js";
 import { listExchanges } from "./rpc/exchanges.js";
@@ -33,6 +33,7 @@ import { subscribe } from "./rpc/subscribe.js";
 import { watchConversations } from "./rpc/watch.js";
 import { Store } from "./store.js";
 import { Sweeper } from "./sweeper.js";
+import { tenantsOf } from "./tenants.js";
 import type { Call, Engine, EngineOptions } from "./types.js";
 import { Watchers } from "./watchers.js";
 import { Writer, type WriterParts } from "./writer.js";
@@ -42,7 +43,7 @@ function assemble(store: Store, options: EngineOptions): Core {
     clock: read = () => store.backend.now(),
     cacheBytes = 32 * 1024 * 1024,
     defaultTtlMs = 0,
-    heartbeatMs = 15_000,
+    heartbeatIntervalMs = 15_000,
   } = options;
   const watchers = new Watchers();
   const parts: WriterParts = {
@@ -59,7 +60,7 @@ function assemble(store: Store, options: EngineOptions): Core {
         watchers.wake(scopePrefix(Index.changes, tenant, scope));
     },
   };
-  const shared = { ...parts, writer: new Writer(parts), heartbeatMs };
+  const shared = { ...parts, writer: new Writer(parts), heartbeatIntervalMs };
   const feeds: Feeds = new Feeds(shared);
   return { ...shared, feeds, watchers, frames: new Frames(), defaultTtlMs: Math.ceil(defaultTtlMs) };
 }
@@ -69,7 +70,7 @@ export async function createEngine(keyv: Keyv, options: EngineOptions = {}): Pro
   const store = new Store(keyv, options.onCommit);
   await claimStore(store);
   const core = assemble(store, options);
-  const { cache, feeds, watchers, heartbeatMs } = core;
+  const { cache, feeds, watchers, heartbeatIntervalMs } = core;
   const sweeper = new Sweeper(core, onError);
   const bound =
     <Request, Response>(handle: (core: Core, request: Request, call: Call) => Response) =>
@@ -80,7 +81,7 @@ export async function createEngine(keyv: Keyv, options: EngineOptions = {}): Pro
     store.backend.listen((key) => feeds.get(key)?.refreshSoon()),
     repeat(pollIntervalMs, () => feeds.poll(), onError),
     repeat(
-      Math.min(pollIntervalMs, heartbeatMs / 2),
+      Math.min(pollIntervalMs, heartbeatIntervalMs / 2),
       () => {
         feeds.wakeSilent();
         watchers.wakeAll();

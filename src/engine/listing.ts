@@ -1,10 +1,10 @@
 import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import { pageSize } from "../domain/checks.js";
 import { type Entry, parseEntry, under } from "../storage/layout.js";
+import { chunked } from "./chunked.js";
 import { badToken, PageBudget } from "./paging.js";
 import { ignoringDamage } from "./salvage.js";
 import type { Store } from "./store.js";
-import { chunked } from "./tree.js";
 
 /** A filter that matches little ends its page here, so that one request's work is bounded. */
 const MOST_EXAMINED = 10_000;

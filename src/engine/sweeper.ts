@@ -15,13 +15,13 @@ import {
   tombstoneKey,
 } from "../storage/layout.js";
 import { Changes } from "./changes.js";
+import { chunked } from "./chunked.js";
 import { collect } from "./collector.js";
 import type { Core } from "./core.js";
 import { loadOrMendTree } from "./mend-tree.js";
 import { entriesWhere, ignoringDamage } from "./salvage.js";
 import { loadSession, membersOf, sessionExpiresAt, swapSession } from "./session-store.js";
 import { decodeGuard } from "./store.js";
-import { chunked } from "./tree.js";
 
 const IN_PARALLEL = 16;
 /** How soon a session that only its conversations keep alive is looked at again, at the latest. */

@@ -5,6 +5,7 @@ import { type Base, LineageSchema, type Node, SlotSchema } from "../domain/recor
 import { type Lead, leads, type Stretch } from "../domain/trail.js";
 import { treeKeys } from "../storage/layout.js";
 import { decode } from "../wire/index.js";
+import { chunked } from "./chunked.js";
 import { MessageRecord } from "./message-record.js";
 import { readSize } from "./read-size.js";
 import { missing, type View } from "./view.js";
@@ -198,8 +199,4 @@ export class Tree {
       `${quote(id)} is on a sidechain, which cannot be the head; name a main-chain message`,
     );
   }
-}
-
-export function* chunked<Item>(items: readonly Item[], size: number): Generator<Item[]> {
-  for (let at = 0; at < items.length; at += size) yield items.slice(at, at + size);
 }

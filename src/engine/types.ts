@@ -56,7 +56,7 @@ export interface EngineOptions {
   /** How often subscriptions look for changes that no hint announced. Default: 1,000. */
   readonly pollIntervalMs?: number;
   /** How long a subscription stays silent before a heartbeat. Default: 15,000. */
-  readonly heartbeatMs?: number;
+  readonly heartbeatIntervalMs?: number;
   /** Hears faults in background work. */
   readonly onError?: (error: unknown) => void;
   /** Hears of each storage commit. */

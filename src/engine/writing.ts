@@ -1,6 +1,7 @@
 import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
 import type { Conversation, EventKind } from "../common/api.js";
 import { copyHead } from "../domain/copies.js";
+import { invalid } from "../domain/errors.js";
 import { checkPreconditions, type Preconditions } from "../domain/preconditions.js";
 import type { Head } from "../domain/records.js";
 import { checkSettings } from "../domain/settings.js";
@@ -27,9 +28,7 @@ export interface Write<Response extends DescMessage> {
   apply(draft: Draft): Promise<Respond<Response>> | Respond<Response>;
 }
 
-export type Respond<Response extends DescMessage> = () =>
-  | MessageShape<Response>
-  | Promise<MessageShape<Response>>;
+type Respond<Response extends DescMessage> = () => MessageShape<Response> | Promise<MessageShape<Response>>;
 
 interface Creation {
   readonly field: string;
@@ -41,9 +40,13 @@ interface Creation {
 }
 
 export function creationOf(request: {
+  conversationId: string;
   create?: Conversation | undefined;
   mustExist: boolean;
 }): Creation | undefined {
+  if (request.create?.id && request.create.id !== request.conversationId) {
+    throw invalid("create.id", "is not the request's conversation_id; name the conversation there alone");
+  }
   if (request.create) checkSettings("create", request.create);
   return request.mustExist ? undefined : { field: "create", settings: request.create };
 }

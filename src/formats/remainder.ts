@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { type Format, type ProviderFields, ProviderFieldsSchema } from "../common/api.js";
+import { ABSENT, FORM } from "../common/marks.js";
 import { equalJson, isObject, type JsonObject, stringifyJson, tryParseJson } from "./json.js";
 
 // A reader takes what it understands into typed parts, has the writer turn those back into JSON, and keeps
@@ -9,11 +10,6 @@ import { equalJson, isObject, type JsonObject, stringifyJson, tryParseJson } fro
 export interface Owner {
   providerFields?: ProviderFields | undefined;
 }
-
-/** Marks that tell the writer which of several spellings to use, such as a list for a lone text. */
-const FORM = "$form";
-/** Keys that the writer writes and the original lacked. */
-const ABSENT = "$absent";
 
 const NONE: JsonObject = new Map();
 const parsed = new WeakMap<ProviderFields, JsonObject>();

@@ -53,9 +53,9 @@ export function adminHandlers({
         for await (const reply of engine.check(request, { caller: { tenant }, signal })) {
           const frame = decoded(reply);
           totals = create(CheckResponseSchema, {
-            conversations: before.conversations + frame.conversations,
-            messages: before.messages + frame.messages,
-            sessions: before.sessions + frame.sessions,
+            checkedConversations: before.checkedConversations + frame.checkedConversations,
+            checkedMessages: before.checkedMessages + frame.checkedMessages,
+            checkedSessions: before.checkedSessions + frame.checkedSessions,
           });
           yield { ...totals, damaged: frame.damaged };
         }

@@ -2,7 +2,8 @@ import type { Keyv, KeyvStoreAdapter } from "keyv";
 import { AdminService, ConversationService, StateService } from "../common/api.js";
 import { createEngine } from "../engine/index.js";
 import type { Engine } from "../engine/types.js";
-import { backendOf, openStore } from "../storage/index.js";
+import { backendOf } from "../storage/backend-of.js";
+import { openStore } from "../storage/index.js";
 import { isKeyv } from "../storage/wrapper/keyv.js";
 import { access, requireRole } from "./access.js";
 import { adminHandlers } from "./admin.js";
@@ -74,14 +75,14 @@ export async function openCore(options: ServerOptions): Promise<Core> {
       () => engine?.close(),
       () => gateway.close(),
     );
-    const { defaultTtlMs, cacheBytes, sweepIntervalMs, pollIntervalMs, heartbeatMs } = settings;
+    const { defaultTtlMs, cacheBytes, sweepIntervalMs, pollIntervalMs, heartbeatIntervalMs } = settings;
     engine = await createEngine(keyv, {
       clock: options.clock,
       defaultTtlMs,
       cacheBytes,
       sweepIntervalMs,
       pollIntervalMs,
-      heartbeatMs,
+      heartbeatIntervalMs,
       onError: (error) => gateway.report(error),
       onCommit: (outcome, seconds) => metrics.commits[outcome].add(seconds),
     });

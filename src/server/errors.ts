@@ -1,6 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import { Code, ConnectError } from "@connectrpc/connect";
-import { ErrorDetailSchema, ErrorReason, ErrorSchema, type Error as WireError } from "../common/api.js";
+import { ErrorDetailSchema, ErrorReason, type StreamError, StreamErrorSchema } from "../common/api.js";
 import { TurnstoreError } from "../domain/errors.js";
 
 export const REASON_TRAILER = "turnstore-reason";
@@ -49,12 +49,12 @@ const codes: Record<keyof typeof ErrorReason, Code> = {
 const nameOf = (reason: ErrorReason) => ErrorReason[reason] as keyof typeof ErrorReason;
 
 /** What a caller may know of a failure: of anything but a TurnstoreError, only that it happened. */
-export function toWireError(error: unknown): WireError {
+export function toWireError(error: unknown): StreamError {
   const { reason, message, facts } =
     error instanceof TurnstoreError
       ? error
       : new TurnstoreError(ErrorReason.INTERNAL, "the server failed; its log has the cause");
-  return create(ErrorSchema, {
+  return create(StreamErrorSchema, {
     code: codes[nameOf(reason)],
     message: shorten(message),
     detail: { ...facts, field: shorten(facts.field ?? ""), reason },

@@ -169,7 +169,7 @@ export const settingsTable = {
     128 * MiB,
   ),
 
-  cacheBytes: setting("cache-size", size(KiB, "1KiB"), "the record cache", 32 * MiB),
+  cacheBytes: setting("cache-bytes", size(KiB, "1KiB"), "the record cache", 32 * MiB),
   sweepIntervalMs: setting("sweep-interval", duration(0, 1), "how often the sweeper looks; 0: never", 1_000),
   pollIntervalMs: setting(
     "poll-interval",
@@ -177,7 +177,12 @@ export const settingsTable = {
     "how often subscriptions look for changes that no hint announced",
     1_000,
   ),
-  heartbeatMs: setting("heartbeat-interval", duration(1, 1), "a subscription's longest silence", 15_000),
+  heartbeatIntervalMs: setting(
+    "heartbeat-interval",
+    duration(1, 1),
+    "a subscription's longest silence",
+    15_000,
+  ),
   storeTimeoutMs: setting("store-timeout", duration(1, 1), "how long PostgreSQL or Redis may take", 5_000),
   allowEviction: setting(
     "allow-eviction",

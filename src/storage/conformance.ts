@@ -2,7 +2,7 @@ import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Keyv } from "keyv";
 import { type Backend, type Commit, REVISION_BYTES, SHARDS } from "./backend.js";
-import { backendOf } from "./index.js";
+import { backendOf } from "./backend-of.js";
 
 /** An empty store for one check. */
 export interface StoreUnderTest {

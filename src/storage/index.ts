@@ -1,12 +1,13 @@
 import { Keyv, type KeyvStoreAdapter } from "keyv";
 import { DriverAdapter } from "./adapter.js";
-import type { Backend } from "./backend.js";
+import { capable } from "./backend-of.js";
 import type { StoreOptions } from "./driver.js";
 import { openDriver } from "./open.js";
 import { isKeyv } from "./wrapper/keyv.js";
 
 export {
   type Backend,
+  type Capability,
   type Commit,
   type Guard,
   type Range,
@@ -42,18 +43,4 @@ export async function openStore(
   });
   opened.add(keyv);
   return keyv;
-}
-
-/** The adapter behind a Keyv from `openStore`, with its commits, scans and notifications. */
-export function backendOf(keyv: Keyv): Backend {
-  const backend = capable(keyv);
-  if (!backend) throw new TypeError("This Keyv cannot commit: pass it through openStore first");
-  return backend;
-}
-
-/** The target's own adapter, if it has the capability already. */
-function capable(target: string | KeyvStoreAdapter | Keyv): Backend | undefined {
-  const store: unknown = isKeyv(target) ? target.store : target;
-  const { commit, scan } = (store ?? {}) as Partial<Backend>;
-  return typeof commit === "function" && typeof scan === "function" ? (store as Backend) : undefined;
 }

@@ -8,7 +8,7 @@ export function segment(id: string): string {
   return /^[\w.-]+$/.test(id) ? id : `~${Buffer.from(id).toString("base64url")}`;
 }
 
-export function idOfSegment(text: string): string {
+function idOfSegment(text: string): string {
   return text.startsWith("~") ? Buffer.from(text.slice(1), "base64url").toString() : text;
 }
 

@@ -1,7 +1,7 @@
 // Costs are counted as storage calls, records and bytes, which unlike times are the same on every run.
 import { expect, test, vi } from "vitest";
 import { Format } from "../../src/common/api.js";
-import { backendOf } from "../../src/storage/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
 import { lifeKeys } from "../../src/storage/layout.js";
 import { allEntries, allKeys, isMessageKey } from "../support/records.js";
 import { assistant, call, change, live, range, result, talk, user, words } from "./messages.js";

@@ -4,8 +4,8 @@ import { create, fromBinary } from "@bufbuild/protobuf";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { EventKind, Format, SubscribeRequestSchema, SubscribeResponseSchema } from "../../src/common/api.js";
 import { createEngine } from "../../src/engine/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
 import { FORMAT_VERSION } from "../../src/storage/envelope.js";
-import { backendOf } from "../../src/storage/index.js";
 import { conversationAddress, FORMAT_KEY } from "../../src/storage/layout.js";
 import { hasSharedData, sharedData } from "../support/needs.js";
 import { allEntries, allKeys, isMessageKey } from "../support/records.js";
@@ -156,6 +156,22 @@ test("a conversation whose head is lost can be deleted, and leaves nothing", asy
   clock.advance(25 * HOUR);
   await api.sweep({});
   expect([...(await allKeys(keyv)), ...(await allEntries(keyv))]).toEqual([]);
+});
+
+test("Check names a conversation whose head is lost, which can then be deleted", async () => {
+  const { chat, keyv, server, api } = await ownWorld();
+  await chat.add(talk("u", "a"));
+  await keyv.delete(conversationAddress("default", chat.id).key);
+  const frames = await collect(server.client.admin.check({}));
+  expect(frames.flatMap(({ damaged }) => damaged)).toMatchObject([{ conversationId: chat.id }]);
+  expect(await api.deleteConversation({ conversationId: chat.id })).toMatchObject({ deleted: true });
+});
+
+test("an id in `create` that is not the request's is refused, not passed over", async () => {
+  const { api, chat } = await ownWorld();
+  await invalid(chat.add(talk("u"), { create: { id: "other" } }), "create.id");
+  await invalid(api.append({ messages: talk("u"), create: { id: "other" } }), "create.id");
+  expect((await chat.add(talk("u"), { create: { id: chat.id } })).version).toBe(1n);
 });
 
 test("a provider's raw message in place of a typed one is refused, with the mend", async () => {

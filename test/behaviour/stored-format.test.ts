@@ -11,7 +11,7 @@ const { reads, writes } = JSON.parse(readFileSync(callsFile, "utf8"));
 const tree = "[\\w-]{12}(\\.\\d+)?";
 const kinds = [
   ...["format$", "key/", "h/", "s/", "g/", `${tree}$`].map((kind) => `record .:${kind}`),
-  ...[..."csrl"].map((kind) => `record .:${tree}\\+${kind}`),
+  ...[..."csl", "r\\w", "r~"].map((kind) => `record .:${tree}\\+${kind}`),
   ...[..."mednchaop"].map((kind) => `record .:${tree}/${kind}`),
   ...["key/", "s/[^/]+/t/", "s/[^/]+/u", "w/[^/]+/t/", "w/[^/]+/u", "w/.*/gone$"].map(
     (kind) => `entry ${kind}`,

@@ -4,7 +4,7 @@ import { fromJson, toJson } from "@bufbuild/protobuf";
 import { ConnectError, createClient } from "@connectrpc/connect";
 import { createConnectTransport } from "@connectrpc/connect-node";
 import { AdminService, ConversationService, StateService } from "../../src/common/api.js";
-import { backendOf } from "../../src/storage/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
 import { startTestServer } from "../../src/testing/index.js";
 
 export const storeFile = new URL("../fixtures/store-v1/store.txt", import.meta.url);

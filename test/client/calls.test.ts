@@ -316,5 +316,5 @@ test("a transport of the caller's own carries the calls", async () => {
   expect(await shared.texts(id)).toEqual(["a"]);
   const check = collect(client.admin.check({}));
   await check.done;
-  expect(check.items.at(-1).conversations).toBeGreaterThan(0);
+  expect(check.items.at(-1).checkedConversations).toBeGreaterThan(0);
 });

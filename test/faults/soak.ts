@@ -87,7 +87,7 @@ async function endure(fleet: Fleet, minutes: number): Promise<void> {
 
 const [kills, minutes, seed] = [Math.ceil(numberOf("kills")), numberOf("minutes"), numberOf("seed")];
 const folder = await createFolder();
-const options = { store: folder.url, built: !values["from-source"], args: ["--cache-size", CACHE_SIZE] };
+const options = { store: folder.url, built: !values["from-source"], args: ["--cache-bytes", CACHE_SIZE] };
 const fleet = new Fleet(options, new Random(seed));
 console.log(`Seed ${seed}. The store is ${folder.url}, and stays there if this fails.`);
 try {

@@ -19,7 +19,8 @@ import {
   Role,
   StateService,
 } from "../../src/common/api.js";
-import { backendOf, openStore } from "../../src/storage/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
+import { openStore } from "../../src/storage/index.js";
 import { startTestServer } from "../../src/testing/index.js";
 
 export const operatorToken = "operator-token-for-tests-0123456789";

@@ -1,7 +1,8 @@
 import { execFileSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
 import { setTimeout } from "node:timers/promises";
-import { backendOf, openStore } from "../../src/storage/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
+import { openStore } from "../../src/storage/index.js";
 
 const [task, folder = ""] = process.argv.slice(2);
 const keyv = await openStore(folder);

@@ -1,7 +1,8 @@
 import { once } from "node:events";
 import { type AddressInfo, connect, createServer, type Socket } from "node:net";
 import { onTestFinished, vi } from "vitest";
-import { backendOf, type Commit, openStore } from "../../src/storage/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
+import { type Commit, openStore } from "../../src/storage/index.js";
 import { storeKind } from "../support/stores.js";
 
 export const bytes = (text: string) => new TextEncoder().encode(text);

@@ -5,8 +5,9 @@ import { pathToFileURL } from "node:url";
 import { inspect } from "node:util";
 import { Keyv } from "keyv";
 import { expect, onTestFinished, test, vi } from "vitest";
+import { backendOf } from "../../src/storage/backend-of.js";
 import { ServerClock } from "../../src/storage/clock.js";
-import { backendOf, openStore } from "../../src/storage/index.js";
+import { openStore } from "../../src/storage/index.js";
 import { bytes, create, creation, open } from "./helpers.js";
 
 async function refusal(target: string, options = {}) {

@@ -3,8 +3,9 @@ import KeyvPostgres from "@keyv/postgres";
 import KeyvRedis from "@keyv/redis";
 import { Keyv } from "keyv";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { backendOf } from "../../src/storage/backend-of.js";
 import { testConformance } from "../../src/storage/conformance.js";
-import { backendOf, type Commit, openStore, StorageFullError } from "../../src/storage/index.js";
+import { type Commit, openStore, StorageFullError } from "../../src/storage/index.js";
 import { storeKind } from "../support/stores.js";
 import { bytes, create, creation, eventually, everything, open } from "./helpers.js";
 

@@ -1,6 +1,6 @@
 import type { Keyv } from "keyv";
 import { SHARDS } from "../../src/storage/backend.js";
-import { backendOf } from "../../src/storage/index.js";
+import { backendOf } from "../../src/storage/backend-of.js";
 import { FORMAT_KEY, under } from "../../src/storage/layout.js";
 
 const limit = 1_000_000;

@@ -18,7 +18,7 @@ export async function check(
       await printIfRead(io.stdout, `${escapeControls(line)}\n`);
     }
   }
-  const checked = `${counted(totals.conversations, "conversation")}, ${counted(Number(totals.messages), "message")} and ${counted(totals.sessions, "session")}`;
+  const checked = `${counted(totals.checkedConversations, "conversation")}, ${counted(Number(totals.checkedMessages), "message")} and ${counted(totals.checkedSessions, "session")}`;
   if (damaged > 0)
     throw new Error(`checked ${checked}: ${damaged} damaged; restore from a backup, or delete`);
   tell(io, `Checked ${checked}: no damage.`);

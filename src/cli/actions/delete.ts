@@ -20,12 +20,12 @@ export async function remove(
   const { user: userId, session: sessionId } = options;
 
   if (userId) {
-    const { conversations, sessions } = await client.purge({ userId });
+    const { deletedConversations: conversations, deletedSessions: sessions } = await client.purge({ userId });
     const what = `${counted(conversations, "conversation")} and ${counted(sessions, "session")}`;
     return report({ userId, conversations, sessions }, `Deleted ${what} of user ${userId}`);
   }
   if (sessionId) {
-    const { deleted, conversations } = await client.deleteSession({ sessionId });
+    const { deleted, deletedConversations: conversations } = await client.deleteSession({ sessionId });
     if (!deleted) throw new Error(`there is no session ${JSON.stringify(sessionId)}`);
     const sentence = `Deleted session ${sessionId} and its ${counted(conversations, "conversation")}`;
     return report({ sessionId, conversations }, sentence);

@@ -2,10 +2,10 @@ import { createReadStream } from "node:fs";
 import { access, constants, stat } from "node:fs/promises";
 import { create } from "@bufbuild/protobuf";
 import { ConversationSchema, ErrorReason, hasReason, type Turnstore } from "../../client/node.js";
+import { timestampOfMicros } from "../../domain/time.js";
 import { formatsByName } from "../../formats/index.js";
 import { Occurrences } from "../files/occurrences.js";
 import { type ConversationRecord, type ReadOptions, readRecords } from "../files/records.js";
-import { timeAt } from "../files/time.js";
 import { inOrder, type Job } from "../ordered.js";
 import { escapeControls, type Io, printIfRead, tell } from "../terminal.js";
 import { Progress } from "../view/progress.js";
@@ -153,7 +153,7 @@ class Importer {
     if (!conversation.createTime) {
       // Conversations are listed by this time, so file order survives although they go in at once.
       this.#lastMicroseconds = Math.max(Date.now() * 1000, this.#lastMicroseconds + 1);
-      conversation.createTime = timeAt(this.#lastMicroseconds);
+      conversation.createTime = timestampOfMicros(this.#lastMicroseconds);
       conversation.lastMessageTime ??= conversation.createTime;
     }
     const { id, sessionId } = conversation;

@@ -11,7 +11,7 @@ import {
   Role,
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
-import { timeAt } from "./time.js";
+import { timestampOfMicros } from "../../domain/time.js";
 
 // OpenAI publishes no schema for the export and changes it, so every field is read as unknown.
 type Fields = Record<string, unknown>;
@@ -160,5 +160,5 @@ function timeOf(seconds: unknown): Timestamp | undefined {
   if (typeof seconds !== "number") return undefined;
   if (seconds < 0 || seconds > 1e13) throw new Error(`the time ${seconds} is not in seconds since 1970`);
   // A few exports count in milliseconds, which as seconds would lie past the year 5000.
-  return timeAt(Math.round(seconds * (seconds > 1e11 ? 1e3 : 1e6)));
+  return timestampOfMicros(Math.round(seconds * (seconds > 1e11 ? 1e3 : 1e6)));
 }

@@ -7,7 +7,7 @@ import {
   ErrorReason,
 } from "../../common/api.js";
 import { hasReason } from "../../domain/errors.js";
-import { HeadSchema, LogEntrySchema, SessionRecordSchema } from "../../domain/records.js";
+import { HeadSchema, SessionRecordSchema } from "../../domain/records.js";
 import {
   type Address,
   conversationAddress,
@@ -16,16 +16,15 @@ import {
   parseEntry,
   scopePrefix,
   sessionAddress,
-  tenantPrefix,
   treeKeys,
   under,
 } from "../../storage/layout.js";
-import { decode } from "../../wire/index.js";
 import { RecordCache } from "../cache.js";
 import type { Core } from "../core.js";
+import { logEntries } from "../frames.js";
 import { readSize } from "../read-size.js";
 import { markLostHead } from "../salvage.js";
-import { firstPage, type Store } from "../store.js";
+
 import { Tree } from "../tree.js";
 import { loadTreeRecord } from "../tree-records.js";
 import type { Call } from "../types.js";
@@ -43,13 +42,7 @@ async function verify(view: View): Promise<number> {
       throw missing("the record of a message's id");
   }
   for (let from = head.firstVersion; from <= head.version; from += most) {
-    const keys = Array.from({ length: Math.min(most, head.version - from + 1) }, (_, index) =>
-      treeKeys.event(head.tree, from + index),
-    );
-    for (const payload of await view.payloads(keys)) {
-      if (!payload) throw missing("an event");
-      decode(LogEntrySchema, payload);
-    }
+    await logEntries(view, from, Math.min(head.version, from + most - 1));
   }
   for (const bounds of [treeKeys.all(head.tree), lifeKeys.all(head.uid)]) {
     for await (const keys of records.store.keys(bounds, Math.min(most, 64))) await view.payloads(keys);
@@ -81,7 +74,7 @@ export async function* check(
   _request: CheckRequest,
   { caller: { tenant }, signal }: Call,
 ): AsyncGenerator<CheckResponse> {
-  const counts = { conversations: 0, messages: 0n, sessions: 0 };
+  const counts = { checkedConversations: 0, checkedMessages: 0n, checkedSessions: 0 };
   for (const index of [Index.creation, Index.sessions]) {
     for await (const entries of core.store.entries(under(scopePrefix(index, tenant, {})), 100)) {
       const response = create(CheckResponseSchema);
@@ -89,11 +82,13 @@ export async function* check(
         signal.throwIfAborted();
         const { id } = parseEntry(entry);
         const isSession = index === Index.sessions;
-        counts[isSession ? "sessions" : "conversations"]++;
+        counts[isSession ? "checkedSessions" : "checkedConversations"]++;
         try {
           if (isSession) await core.store.load(SessionRecordSchema, sessionAddress(tenant, id).key);
           else
-            counts.messages += BigInt(await checkConversation(core, conversationAddress(tenant, id), entry));
+            counts.checkedMessages += BigInt(
+              await checkConversation(core, conversationAddress(tenant, id), entry),
+            );
         } catch (error) {
           if (!hasReason(error, ErrorReason.DATA_LOSS)) throw error;
           response.damaged.push(
@@ -109,19 +104,4 @@ export async function* check(
     }
   }
   yield create(CheckResponseSchema, counts);
-}
-
-/** Every tenant that has a conversation or a session, at the cost of one read each. */
-export async function tenantsOf(store: Store): Promise<string[]> {
-  const tenants = new Set<string>();
-  for (const index of [Index.creation, Index.sessions]) {
-    for (let bounds = under(`${index}/`); ; ) {
-      const [entry] = await firstPage(store.entries(bounds, 1));
-      if (!entry) break;
-      const { tenant } = parseEntry(entry);
-      tenants.add(tenant);
-      bounds = { ...bounds, after: `${tenantPrefix(index, tenant)}~` };
-    }
-  }
-  return [...tenants];
 }

@@ -64,7 +64,7 @@ export async function purge(core: Core, request: PurgeRequest, { caller }: Call)
 
   for await (const entries of pagesOf(Index.creation)) {
     const deleted = await Promise.all(entries.map(deleteListed));
-    response.conversations += deleted.filter(Boolean).length;
+    response.deletedConversations += deleted.filter(Boolean).length;
   }
   for await (const entries of pagesOf(Index.sessions)) {
     for (const removed of await Promise.all(
@@ -72,8 +72,8 @@ export async function purge(core: Core, request: PurgeRequest, { caller }: Call)
         removeSession(core, caller, sessionAddress(tenant, parseEntry(entry).id), userId),
       ),
     )) {
-      response.conversations += removed.conversations;
-      response.sessions += removed.deleted ? 1 : 0;
+      response.deletedConversations += removed.conversations;
+      response.deletedSessions += removed.deleted ? 1 : 0;
     }
   }
   return response;

@@ -9,12 +9,13 @@ import {
 import { limits } from "../../common/limits.js";
 import { checkId, checkOptionalId, pageSize } from "../../domain/checks.js";
 import { laterChildren, sidechainsBetween, unindexedChildren } from "../children.js";
+import { chunked } from "../chunked.js";
 import type { Core } from "../core.js";
 import type { MessageRecord } from "../message-record.js";
 import { PageBudget, pageNumbers, tokenOf, withMessages } from "../paging.js";
 import { readSize } from "../read-size.js";
 import { read } from "../reading.js";
-import { chunked, Tree } from "../tree.js";
+import { Tree } from "../tree.js";
 import type { Call, Reply } from "../types.js";
 
 /** A filter that matches little ends its page here, so that one request's work is bounded. */

@@ -158,8 +158,6 @@ export async function deleteSession(
   request: DeleteSessionRequest,
   { caller }: Call,
 ): Promise<DeleteSessionResponse> {
-  return create(
-    DeleteSessionResponseSchema,
-    await removeSession(core, caller, addressOf(caller, request.sessionId)),
-  );
+  const { deleted, conversations } = await removeSession(core, caller, addressOf(caller, request.sessionId));
+  return create(DeleteSessionResponseSchema, { deleted, deletedConversations: conversations });
 }

@@ -135,7 +135,8 @@ async function* follow(
       yield subscription.bookmark("caughtUp");
       if (request.stopWhenCaughtUp) return;
       caughtUp = true;
-    } else if (listener.silentFor(subscription.core.heartbeatMs)) yield subscription.bookmark("heartbeat");
+    } else if (listener.silentFor(subscription.core.heartbeatIntervalMs))
+      yield subscription.bookmark("heartbeat");
     await listener.woken();
   }
 }

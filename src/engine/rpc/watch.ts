@@ -139,7 +139,7 @@ export async function* watchConversations(
       } catch (error) {
         if (!hasReason(error, ErrorReason.STORAGE_UNAVAILABLE)) throw error;
       }
-      if (listener.silentFor(core.heartbeatMs)) {
+      if (listener.silentFor(core.heartbeatIntervalMs)) {
         listener.sent();
         yield frame(watch.place, [], true);
       }

@@ -1,5 +1,6 @@
 import { Format, type Message, MessageStatus, NoteKind, type Part, Role } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
+import { RESULT_KEYS, STEP_START } from "../../common/marks.js";
 import type { Dialect } from "../dialect.js";
 import { digest } from "../digest.js";
 import { Input } from "../input.js";
@@ -36,9 +37,6 @@ import {
 const own = new Remainders(Format.AI_SDK_UI);
 
 const ROLES = { system: Role.SYSTEM, user: Role.USER, assistant: Role.ASSISTANT };
-const STEP_START = "step-start";
-/** These go with the result, so that a stored call stays equal to itself once it is answered. */
-const RESULT_KEYS = ["state", "output", "errorText", "preliminary", "approval", "resultProviderMetadata"];
 
 /** Marks a step that did not begin with a plain `step-start`. */
 const UNMARKED = "unmarked";

@@ -19,7 +19,7 @@ export interface SaveOptions {
   create?: CreateSettings;
 }
 
-export interface ReplyOptions extends SaveOptions {
+export interface ChatReplyOptions extends SaveOptions {
   /** What to do while another reply is being written. Default: fail with RUN_IN_PROGRESS. */
   ifBusy?: IfBusy;
   /** How soon after this process dies its reply is marked interrupted. Default 60,000. */
@@ -81,7 +81,7 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
     chatId: string,
     messages: readonly Ui[],
     generate: Generate,
-    { create, ifBusy, leaseMs, waitUntil, onError = logError }: ReplyOptions = {},
+    { create, ifBusy, leaseMs, waitUntil, onError = logError }: ChatReplyOptions = {},
   ): Promise<ReadableStream<UIMessageChunk>> {
     const client = this.#client;
     let reader: ReadableStreamDefaultController<UIMessageChunk> | undefined;

@@ -1,3 +1,3 @@
 export type { Generate, GenerateContext } from "./answer.js";
-export { type Alternatives, type ReplyOptions, type SaveOptions, TurnstoreChats } from "./chats.js";
+export { type Alternatives, type ChatReplyOptions, type SaveOptions, TurnstoreChats } from "./chats.js";
 export type { ResumeOptions } from "./resume.js";

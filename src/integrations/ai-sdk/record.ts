@@ -1,9 +1,10 @@
 import type { UIMessage } from "ai";
 import { MessageStatus, type ReplyWriter, type RunHandle, type Turnstore } from "../../client/index.js";
+import { STEP_START } from "../../common/marks.js";
 import { sameJson } from "../json.js";
 import type { Answer, StepReport } from "./answer.js";
 import { save, type Target } from "./messages.js";
-import { hasResult, isTool, newResults, remainder, STEP_START, typedPart, type UiPart } from "./steps.js";
+import { hasResult, isTool, newResults, remainder, typedPart, type UiPart } from "./steps.js";
 
 const endings = { error: MessageStatus.INTERRUPTED, abort: MessageStatus.CANCELLED };
 

@@ -1,6 +1,7 @@
 import type { UIMessage, UIMessageChunk } from "ai";
+import { STEP_START } from "../../common/marks.js";
 import { sameJson } from "../json.js";
-import { hasOutput, isTool, STEP_START, toolName, type UiPart } from "./steps.js";
+import { hasOutput, isTool, toolName, type UiPart } from "./steps.js";
 
 // Chunks are built loosely: the parts and chunks of the SDK's majors differ, and pass through as they are.
 

@@ -1,5 +1,6 @@
 import type { UIMessage } from "ai";
 import { Format, type MessageInit, type PartInit, Role } from "../../client/index.js";
+import { FORM, RESULT_KEYS, STEP_START } from "../../common/marks.js";
 import { isObject, type JsonObject } from "../json.js";
 import { parseMedia } from "../media.js";
 
@@ -8,9 +9,6 @@ import { parseMedia } from "../media.js";
 
 /** A UI part of any version of the SDK. */
 export type UiPart = JsonObject & { type: string };
-
-const RESULT_KEYS = ["state", "output", "errorText", "preliminary", "approval", "resultProviderMetadata"];
-export const STEP_START = "step-start";
 
 export function stepsOf(message: UIMessage | undefined): UiPart[][] {
   const steps: UiPart[][] = [];
@@ -40,8 +38,8 @@ export function callOf(part: UiPart): UiPart {
 
 /** `forms` are the marks by which the format tells its spellings apart. */
 export function remainder(fields: JsonObject, ...forms: (string | false)[]) {
-  const $form = forms.filter(Boolean);
-  const json = JSON.stringify({ ...fields, $form: $form.length > 0 ? $form : undefined });
+  const marks = forms.filter(Boolean);
+  const json = JSON.stringify({ ...fields, [FORM]: marks.length > 0 ? marks : undefined });
   return json === "{}" ? undefined : { format: Format.AI_SDK_UI, json };
 }
 

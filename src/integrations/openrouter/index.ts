@@ -1,1 +1,1 @@
-export { type StateAccessorOptions, TurnstoreStateAccessor } from "./state-accessor.js";
+export { TurnstoreStateAccessor, type TurnstoreStateAccessorOptions } from "./state-accessor.js";

@@ -3,7 +3,7 @@ import { type CreateSettings, chainPages, under } from "../history.js";
 import { commonPrefix, type JsonObject } from "../json.js";
 import { itemsOf, swapCase, withoutRetriedPrompt } from "./items.js";
 
-export interface StateAccessorOptions {
+export interface TurnstoreStateAccessorOptions {
   client: Turnstore;
   conversationId: string;
   /** The conversation's settings, if this accessor creates it. */
@@ -69,7 +69,7 @@ export class TurnstoreStateAccessor {
   #known: Known | undefined;
   #previous: Promise<unknown> = Promise.resolve();
 
-  constructor({ client, conversationId, create }: StateAccessorOptions) {
+  constructor({ client, conversationId, create }: TurnstoreStateAccessorOptions) {
     this.#client = client;
     this.#conversationId = conversationId;
     this.#create = create;

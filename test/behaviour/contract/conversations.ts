@@ -218,8 +218,8 @@ export function conversations(it) {
     await open(named("c")).create({ userId: `${id}x` });
     await invalid(api.purge({}));
     await invalid(api.purge({ userId: id, all: true }));
-    expect(await api.purge({ userId: id })).toMatchObject({ conversations: 2, sessions: 1 });
-    expect(await api.purge({ userId: id })).toMatchObject({ conversations: 0, sessions: 0 });
+    expect(await api.purge({ userId: id })).toMatchObject({ deletedConversations: 2, deletedSessions: 1 });
+    expect(await api.purge({ userId: id })).toMatchObject({ deletedConversations: 0, deletedSessions: 0 });
     await missing(open(named("a")).get());
     await refused(api.getSession({ sessionId: id }), "SESSION_NOT_FOUND");
     expect(await listed(api, { userId: `${id}x` })).toEqual([named("c")]);

@@ -100,8 +100,8 @@ export function sessions(it) {
   it("is deleted with its conversations, but not their branches", async ({ api, chat, id: sessionId }) => {
     await chat.add([user("u")], { create: { sessionId, assistant: "a" } });
     const copy = await chat.fork();
-    expect(await api.deleteSession({ sessionId })).toMatchObject({ deleted: true, conversations: 1 });
-    expect(await api.deleteSession({ sessionId })).toMatchObject({ deleted: false, conversations: 0 });
+    expect(await api.deleteSession({ sessionId })).toMatchObject({ deleted: true, deletedConversations: 1 });
+    expect(await api.deleteSession({ sessionId })).toMatchObject({ deleted: false, deletedConversations: 0 });
     await missing(chat.get());
     await refused(api.getSession({ sessionId }), "SESSION_NOT_FOUND");
     expect(await copy.texts()).toEqual(["u"]);
@@ -113,7 +113,7 @@ export function sessions(it) {
       conversation: { sessionId: id, assistant: "b", userId: "other" },
     });
     await api.putSession({ session: { id, userId: id } });
-    expect(await api.purge({ userId: id })).toMatchObject({ sessions: 1, conversations: 1 });
+    expect(await api.purge({ userId: id })).toMatchObject({ deletedSessions: 1, deletedConversations: 1 });
     expect(await api.getConversation({ conversationId: others.conversation.id })).toMatchObject({
       conversation: { userId: "other" },
     });

@@ -41,6 +41,8 @@ export function workingState(it) {
       holding(first, { callId: "c1", parts: [part("text", "done")] }),
       holding(second, { callId: "c2", isError: true, parts: [part("json", '{"n": 1.0}')] }),
     ]);
+    await invalid(chat.apply(change("clearToolOutputs", {})), "changes[0].clear_tool_outputs.count");
+    expect(await chat.apply(change("clearToolOutputs", { count: 0 }))).toMatchObject([{ removed: 0 }]);
     expect(await chat.apply(change("clearToolOutputs", { count: 1 }))).toMatchObject([{ removed: 1 }]);
     expect((await chat.state()).pendingToolOutputs).toMatchObject([{ callId: "c2", messageId: second }]);
     expect(await chat.apply(change("clearToolOutputs", { count: 9 }))).toMatchObject([{ removed: 1 }]);

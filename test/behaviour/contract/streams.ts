@@ -107,7 +107,7 @@ export function subscriptions(it) {
 
   it("sends heartbeats that hold a cursor", async ({ chat, replica }) => {
     await chat.create();
-    const stream = await (await replica({ heartbeatMs: 10 })).open(chat.id).follow();
+    const stream = await (await replica({ heartbeatIntervalMs: 10 })).open(chat.id).follow();
     expect(await stream.until(() => true)).toMatchObject([
       { frame: { case: "heartbeat", value: stream.mark } },
     ]);

@@ -292,7 +292,10 @@ export function damage(it) {
     await flip(keyv, sessionAddress("default", id).key);
     await refused(api.getSession({ sessionId: id }), "DATA_LOSS");
     expect(await api.listSessions({ userId: id })).toMatchObject({ sessions: [], damagedIds: [id] });
-    expect(await api.deleteSession({ sessionId: id })).toMatchObject({ deleted: true, conversations: 2 });
+    expect(await api.deleteSession({ sessionId: id })).toMatchObject({
+      deleted: true,
+      deletedConversations: 2,
+    });
     expect(await api.listConversations({ userId: id })).toMatchObject({ conversations: [], damagedIds: [] });
   });
 

@@ -30,8 +30,8 @@ def test_every_kind_of_part(store, cid):
         reply.text("\ude00\ud83d")
         first = reply.tool_call("c1", "f", "{")
         reply.tool_call("c2", "g")
-        reply.arguments("}", first)
-        reply.arguments("[]")
+        reply.tool_arguments("}", first)
+        reply.tool_arguments("[]")
         reply.finish(usage=pb.Usage(output_tokens=7), finish_reason="tool_calls")
         with pytest.raises(RuntimeError, match="ended"):
             reply.text("late")

@@ -70,12 +70,12 @@ class AsyncReply:
         await self._wake()
 
     async def tool_call(self, id: str, name: str, arguments: str = "") -> int:
-        """Begins a tool call, and returns its position for `arguments()`."""
+        """Begins a tool call, and returns its position for `tool_arguments()`."""
         position = await self.part(pb.Part(tool_call=pb.ToolCall(id=id, name=name)))
-        await self.arguments(arguments, position)
+        await self.tool_arguments(arguments, position)
         return position
 
-    async def arguments(self, chunk: str, part: int | None = None) -> None:
+    async def tool_arguments(self, chunk: str, part: int | None = None) -> None:
         """Adds to the arguments of the call at `part`; by default, of the latest."""
         self._open_queue().add_arguments(chunk, part)
         await self._wake()

@@ -132,13 +132,13 @@ type CheckResponse struct {
 	// What was found since the frame before.
 	Damaged []*Damage `protobuf:"bytes,1,rep,name=damaged,proto3" json:"damaged,omitempty"`
 	// Conversations checked so far.
-	Conversations uint32 `protobuf:"varint,2,opt,name=conversations,proto3" json:"conversations,omitempty"`
+	CheckedConversations uint32 `protobuf:"varint,2,opt,name=checked_conversations,json=checkedConversations,proto3" json:"checked_conversations,omitempty"`
 	// Messages checked so far.
-	Messages uint64 `protobuf:"varint,3,opt,name=messages,proto3" json:"messages,omitempty"`
+	CheckedMessages uint64 `protobuf:"varint,3,opt,name=checked_messages,json=checkedMessages,proto3" json:"checked_messages,omitempty"`
 	// Sessions checked so far.
-	Sessions      uint32 `protobuf:"varint,4,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	CheckedSessions uint32 `protobuf:"varint,4,opt,name=checked_sessions,json=checkedSessions,proto3" json:"checked_sessions,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *CheckResponse) Reset() {
@@ -178,23 +178,23 @@ func (x *CheckResponse) GetDamaged() []*Damage {
 	return nil
 }
 
-func (x *CheckResponse) GetConversations() uint32 {
+func (x *CheckResponse) GetCheckedConversations() uint32 {
 	if x != nil {
-		return x.Conversations
+		return x.CheckedConversations
 	}
 	return 0
 }
 
-func (x *CheckResponse) GetMessages() uint64 {
+func (x *CheckResponse) GetCheckedMessages() uint64 {
 	if x != nil {
-		return x.Messages
+		return x.CheckedMessages
 	}
 	return 0
 }
 
-func (x *CheckResponse) GetSessions() uint32 {
+func (x *CheckResponse) GetCheckedSessions() uint32 {
 	if x != nil {
-		return x.Sessions
+		return x.CheckedSessions
 	}
 	return 0
 }
@@ -811,12 +811,12 @@ const file_turnstore_v1_admin_service_proto_rawDesc = "" +
 	"\n" +
 	" turnstore/v1/admin_service.proto\x12\fturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"&\n" +
 	"\fCheckRequest\x12\x16\n" +
-	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"\x9d\x01\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"\xca\x01\n" +
 	"\rCheckResponse\x12.\n" +
-	"\adamaged\x18\x01 \x03(\v2\x14.turnstore.v1.DamageR\adamaged\x12$\n" +
-	"\rconversations\x18\x02 \x01(\rR\rconversations\x12\x1a\n" +
-	"\bmessages\x18\x03 \x01(\x04R\bmessages\x12\x1a\n" +
-	"\bsessions\x18\x04 \x01(\rR\bsessions\"~\n" +
+	"\adamaged\x18\x01 \x03(\v2\x14.turnstore.v1.DamageR\adamaged\x123\n" +
+	"\x15checked_conversations\x18\x02 \x01(\rR\x14checkedConversations\x12)\n" +
+	"\x10checked_messages\x18\x03 \x01(\x04R\x0fcheckedMessages\x12)\n" +
+	"\x10checked_sessions\x18\x04 \x01(\rR\x0fcheckedSessions\"~\n" +
 	"\x06Damage\x12\x16\n" +
 	"\x06tenant\x18\x01 \x01(\tR\x06tenant\x12'\n" +
 	"\x0fconversation_id\x18\x02 \x01(\tR\x0econversationId\x12\x1d\n" +
@@ -864,7 +864,7 @@ const file_turnstore_v1_admin_service_proto_rawDesc = "" +
 	"\x0eKEY_ROLE_WRITE\x10\x02\x12\x12\n" +
 	"\x0eKEY_ROLE_ADMIN\x10\x032\x8f\x03\n" +
 	"\fAdminService\x12G\n" +
-	"\x05Check\x12\x1a.turnstore.v1.CheckRequest\x1a\x1b.turnstore.v1.CheckResponse\"\x03\x90\x02\x010\x01\x12L\n" +
+	"\x05Check\x12\x1a.turnstore.v1.CheckRequest\x1a\x1b.turnstore.v1.CheckResponse\"\x03\x90\x02\x020\x01\x12L\n" +
 	"\tCreateKey\x12\x1e.turnstore.v1.CreateKeyRequest\x1a\x1f.turnstore.v1.CreateKeyResponse\x12N\n" +
 	"\bListKeys\x12\x1d.turnstore.v1.ListKeysRequest\x1a\x1e.turnstore.v1.ListKeysResponse\"\x03\x90\x02\x01\x12L\n" +
 	"\tRevokeKey\x12\x1e.turnstore.v1.RevokeKeyRequest\x1a\x1f.turnstore.v1.RevokeKeyResponse\x12J\n" +

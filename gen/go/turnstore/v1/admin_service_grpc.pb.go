@@ -33,7 +33,8 @@ const (
 // Looking after a server and its store. An admin key reaches its own tenant,
 // and naming another is PERMISSION_DENIED. The operator reaches every tenant.
 type AdminServiceClient interface {
-	// Reads every record of a tenant and names what is damaged.
+	// Reads every record of a tenant and names what is damaged. A conversation
+	// whose head is missing is marked as damaged, so that it can be deleted.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CheckResponse], error)
 	// Makes an API key, which works at once on every replica. With auth off:
 	// UNSUPPORTED.
@@ -131,7 +132,8 @@ type AdminService_BackupClient = grpc.ServerStreamingClient[BackupResponse]
 // Looking after a server and its store. An admin key reaches its own tenant,
 // and naming another is PERMISSION_DENIED. The operator reaches every tenant.
 type AdminServiceServer interface {
-	// Reads every record of a tenant and names what is damaged.
+	// Reads every record of a tenant and names what is damaged. A conversation
+	// whose head is missing is marked as damaged, so that it can be deleted.
 	Check(*CheckRequest, grpc.ServerStreamingServer[CheckResponse]) error
 	// Makes an API key, which works at once on every replica. With auth off:
 	// UNSUPPORTED.

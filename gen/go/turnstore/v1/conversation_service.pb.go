@@ -807,11 +807,11 @@ func (x *PurgeRequest) GetAll() bool {
 type PurgeResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Conversations.
-	Conversations uint32 `protobuf:"varint,1,opt,name=conversations,proto3" json:"conversations,omitempty"`
+	DeletedConversations uint32 `protobuf:"varint,1,opt,name=deleted_conversations,json=deletedConversations,proto3" json:"deleted_conversations,omitempty"`
 	// Sessions.
-	Sessions      uint32 `protobuf:"varint,2,opt,name=sessions,proto3" json:"sessions,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DeletedSessions uint32 `protobuf:"varint,2,opt,name=deleted_sessions,json=deletedSessions,proto3" json:"deleted_sessions,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *PurgeResponse) Reset() {
@@ -844,16 +844,16 @@ func (*PurgeResponse) Descriptor() ([]byte, []int) {
 	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{11}
 }
 
-func (x *PurgeResponse) GetConversations() uint32 {
+func (x *PurgeResponse) GetDeletedConversations() uint32 {
 	if x != nil {
-		return x.Conversations
+		return x.DeletedConversations
 	}
 	return 0
 }
 
-func (x *PurgeResponse) GetSessions() uint32 {
+func (x *PurgeResponse) GetDeletedSessions() uint32 {
 	if x != nil {
-		return x.Sessions
+		return x.DeletedSessions
 	}
 	return 0
 }
@@ -877,7 +877,8 @@ type AppendRequest struct {
 	RunId string `protobuf:"bytes,6,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// What to do if this changes the main chain while another run holds it.
 	IfBusy IfBusy `protobuf:"varint,7,opt,name=if_busy,json=ifBusy,proto3,enum=turnstore.v1.IfBusy" json:"if_busy,omitempty"`
-	// The settings to use if this creates the conversation.
+	// The settings to use if this creates the conversation. Its id is empty or
+	// the same as conversation_id.
 	Create *Conversation `protobuf:"bytes,8,opt,name=create,proto3" json:"create,omitempty"`
 	// Fail with CONVERSATION_NOT_FOUND instead of creating it.
 	MustExist bool `protobuf:"varint,9,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
@@ -1644,7 +1645,7 @@ func (x *StreamAnswer) GetDelta() *AppendDeltaResponse {
 	return nil
 }
 
-func (x *StreamAnswer) GetError() *Error {
+func (x *StreamAnswer) GetError() *StreamError {
 	if x != nil {
 		if x, ok := x.Result.(*StreamAnswer_Error); ok {
 			return x.Error
@@ -1669,7 +1670,7 @@ type StreamAnswer_Delta struct {
 
 type StreamAnswer_Error struct {
 	// The write failed. The stream goes on.
-	Error *Error `protobuf:"bytes,3,opt,name=error,proto3,oneof"`
+	Error *StreamError `protobuf:"bytes,3,opt,name=error,proto3,oneof"`
 }
 
 func (*StreamAnswer_Append) isStreamAnswer_Result() {}
@@ -1696,7 +1697,8 @@ type StartRunRequest struct {
 	Lease *durationpb.Duration `protobuf:"bytes,6,opt,name=lease,proto3" json:"lease,omitempty"`
 	// What to do if another run holds the conversation.
 	IfBusy IfBusy `protobuf:"varint,7,opt,name=if_busy,json=ifBusy,proto3,enum=turnstore.v1.IfBusy" json:"if_busy,omitempty"`
-	// The settings to use if this creates the conversation.
+	// The settings to use if this creates the conversation. Its id is empty or
+	// the same as conversation_id.
 	Create *Conversation `protobuf:"bytes,8,opt,name=create,proto3" json:"create,omitempty"`
 	// Fail with CONVERSATION_NOT_FOUND instead of creating it.
 	MustExist     bool `protobuf:"varint,9,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
@@ -3268,7 +3270,8 @@ type ReplaceMessagesRequest struct {
 	RunId string `protobuf:"bytes,6,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// What to do if this changes the main chain while another run holds it.
 	IfBusy IfBusy `protobuf:"varint,7,opt,name=if_busy,json=ifBusy,proto3,enum=turnstore.v1.IfBusy" json:"if_busy,omitempty"`
-	// The settings to use if this creates the conversation.
+	// The settings to use if this creates the conversation. Its id is empty or
+	// the same as conversation_id.
 	Create *Conversation `protobuf:"bytes,8,opt,name=create,proto3" json:"create,omitempty"`
 	// Fail with CONVERSATION_NOT_FOUND instead of creating it.
 	MustExist bool `protobuf:"varint,9,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
@@ -4462,10 +4465,10 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\adeleted\x18\x01 \x01(\bR\adeleted\"9\n" +
 	"\fPurgeRequest\x12\x17\n" +
 	"\auser_id\x18\x01 \x01(\tR\x06userId\x12\x10\n" +
-	"\x03all\x18\x02 \x01(\bR\x03all\"Q\n" +
-	"\rPurgeResponse\x12$\n" +
-	"\rconversations\x18\x01 \x01(\rR\rconversations\x12\x1a\n" +
-	"\bsessions\x18\x02 \x01(\rR\bsessions\"\x8f\x05\n" +
+	"\x03all\x18\x02 \x01(\bR\x03all\"o\n" +
+	"\rPurgeResponse\x123\n" +
+	"\x15deleted_conversations\x18\x01 \x01(\rR\x14deletedConversations\x12)\n" +
+	"\x10deleted_sessions\x18\x02 \x01(\rR\x0fdeletedSessions\"\x8f\x05\n" +
 	"\rAppendRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12\x1d\n" +
 	"\n" +
@@ -4526,11 +4529,11 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\afollows\x18\x03 \x01(\bR\afollowsB\t\n" +
 	"\arequest\"L\n" +
 	"\x14StreamAppendResponse\x124\n" +
-	"\aanswers\x18\x01 \x03(\v2\x1a.turnstore.v1.StreamAnswerR\aanswers\"\xb8\x01\n" +
+	"\aanswers\x18\x01 \x03(\v2\x1a.turnstore.v1.StreamAnswerR\aanswers\"\xbe\x01\n" +
 	"\fStreamAnswer\x126\n" +
 	"\x06append\x18\x01 \x01(\v2\x1c.turnstore.v1.AppendResponseH\x00R\x06append\x129\n" +
-	"\x05delta\x18\x02 \x01(\v2!.turnstore.v1.AppendDeltaResponseH\x00R\x05delta\x12+\n" +
-	"\x05error\x18\x03 \x01(\v2\x13.turnstore.v1.ErrorH\x00R\x05errorB\b\n" +
+	"\x05delta\x18\x02 \x01(\v2!.turnstore.v1.AppendDeltaResponseH\x00R\x05delta\x121\n" +
+	"\x05error\x18\x03 \x01(\v2\x19.turnstore.v1.StreamErrorH\x00R\x05errorB\b\n" +
 	"\x06result\"\xce\x03\n" +
 	"\x0fStartRunRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12\x1d\n" +
@@ -4891,7 +4894,7 @@ var file_turnstore_v1_conversation_service_proto_goTypes = []any{
 	(MessageStatus)(0),                 // 66: turnstore.v1.MessageStatus
 	(*Usage)(nil),                      // 67: turnstore.v1.Usage
 	(*ProviderFields)(nil),             // 68: turnstore.v1.ProviderFields
-	(*Error)(nil),                      // 69: turnstore.v1.Error
+	(*StreamError)(nil),                // 69: turnstore.v1.StreamError
 	(*Run)(nil),                        // 70: turnstore.v1.Run
 	(Format)(0),                        // 71: turnstore.v1.Format
 	(*OpenToolCall)(nil),               // 72: turnstore.v1.OpenToolCall
@@ -4934,7 +4937,7 @@ var file_turnstore_v1_conversation_service_proto_depIdxs = []int32{
 	21, // 26: turnstore.v1.StreamAppendResponse.answers:type_name -> turnstore.v1.StreamAnswer
 	14, // 27: turnstore.v1.StreamAnswer.append:type_name -> turnstore.v1.AppendResponse
 	17, // 28: turnstore.v1.StreamAnswer.delta:type_name -> turnstore.v1.AppendDeltaResponse
-	69, // 29: turnstore.v1.StreamAnswer.error:type_name -> turnstore.v1.Error
+	69, // 29: turnstore.v1.StreamAnswer.error:type_name -> turnstore.v1.StreamError
 	62, // 30: turnstore.v1.StartRunRequest.lease:type_name -> google.protobuf.Duration
 	58, // 31: turnstore.v1.StartRunRequest.if_busy:type_name -> turnstore.v1.IfBusy
 	55, // 32: turnstore.v1.StartRunRequest.create:type_name -> turnstore.v1.Conversation

@@ -306,7 +306,7 @@ func (x *ErrorDetail) GetNextIndex() uint32 {
 }
 
 // An error inside a stream that goes on.
-type Error struct {
+type StreamError struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The gRPC code.
 	Code uint32 `protobuf:"varint,1,opt,name=code,proto3" json:"code,omitempty"`
@@ -318,20 +318,20 @@ type Error struct {
 	sizeCache     protoimpl.SizeCache
 }
 
-func (x *Error) Reset() {
-	*x = Error{}
+func (x *StreamError) Reset() {
+	*x = StreamError{}
 	mi := &file_turnstore_v1_error_proto_msgTypes[1]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
 
-func (x *Error) String() string {
+func (x *StreamError) String() string {
 	return protoimpl.X.MessageStringOf(x)
 }
 
-func (*Error) ProtoMessage() {}
+func (*StreamError) ProtoMessage() {}
 
-func (x *Error) ProtoReflect() protoreflect.Message {
+func (x *StreamError) ProtoReflect() protoreflect.Message {
 	mi := &file_turnstore_v1_error_proto_msgTypes[1]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
@@ -343,26 +343,26 @@ func (x *Error) ProtoReflect() protoreflect.Message {
 	return mi.MessageOf(x)
 }
 
-// Deprecated: Use Error.ProtoReflect.Descriptor instead.
-func (*Error) Descriptor() ([]byte, []int) {
+// Deprecated: Use StreamError.ProtoReflect.Descriptor instead.
+func (*StreamError) Descriptor() ([]byte, []int) {
 	return file_turnstore_v1_error_proto_rawDescGZIP(), []int{1}
 }
 
-func (x *Error) GetCode() uint32 {
+func (x *StreamError) GetCode() uint32 {
 	if x != nil {
 		return x.Code
 	}
 	return 0
 }
 
-func (x *Error) GetMessage() string {
+func (x *StreamError) GetMessage() string {
 	if x != nil {
 		return x.Message
 	}
 	return ""
 }
 
-func (x *Error) GetDetail() *ErrorDetail {
+func (x *StreamError) GetDetail() *ErrorDetail {
 	if x != nil {
 		return x.Detail
 	}
@@ -382,8 +382,8 @@ const file_turnstore_v1_error_proto_rawDesc = "" +
 	"\x03uid\x18\x05 \x01(\tR\x03uid\x12\x15\n" +
 	"\x06run_id\x18\x06 \x01(\tR\x05runId\x12\x1d\n" +
 	"\n" +
-	"next_index\x18\a \x01(\rR\tnextIndex\"h\n" +
-	"\x05Error\x12\x12\n" +
+	"next_index\x18\a \x01(\rR\tnextIndex\"n\n" +
+	"\vStreamError\x12\x12\n" +
 	"\x04code\x18\x01 \x01(\rR\x04code\x12\x18\n" +
 	"\amessage\x18\x02 \x01(\tR\amessage\x121\n" +
 	"\x06detail\x18\x03 \x01(\v2\x19.turnstore.v1.ErrorDetailR\x06detail*\x9b\t\n" +
@@ -444,11 +444,11 @@ var file_turnstore_v1_error_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
 var file_turnstore_v1_error_proto_goTypes = []any{
 	(ErrorReason)(0),    // 0: turnstore.v1.ErrorReason
 	(*ErrorDetail)(nil), // 1: turnstore.v1.ErrorDetail
-	(*Error)(nil),       // 2: turnstore.v1.Error
+	(*StreamError)(nil), // 2: turnstore.v1.StreamError
 }
 var file_turnstore_v1_error_proto_depIdxs = []int32{
 	0, // 0: turnstore.v1.ErrorDetail.reason:type_name -> turnstore.v1.ErrorReason
-	1, // 1: turnstore.v1.Error.detail:type_name -> turnstore.v1.ErrorDetail
+	1, // 1: turnstore.v1.StreamError.detail:type_name -> turnstore.v1.ErrorDetail
 	2, // [2:2] is the sub-list for method output_type
 	2, // [2:2] is the sub-list for method input_type
 	2, // [2:2] is the sub-list for extension type_name

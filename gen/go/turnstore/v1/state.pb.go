@@ -656,7 +656,7 @@ func (x *StateChange) GetStoreQuestionLabel() *StoreQuestionLabel {
 	return nil
 }
 
-func (x *StateChange) GetClearQuestionLabels() *NoArguments {
+func (x *StateChange) GetClearQuestionLabels() *ClearQuestionLabels {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_ClearQuestionLabels); ok {
 			return x.ClearQuestionLabels
@@ -674,7 +674,7 @@ func (x *StateChange) GetStoreFormField() *FormField {
 	return nil
 }
 
-func (x *StateChange) GetLookUpFormField() *Named {
+func (x *StateChange) GetLookUpFormField() *LookUpFormField {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_LookUpFormField); ok {
 			return x.LookUpFormField
@@ -683,7 +683,7 @@ func (x *StateChange) GetLookUpFormField() *Named {
 	return nil
 }
 
-func (x *StateChange) GetIncrementSequence() *NoArguments {
+func (x *StateChange) GetIncrementSequence() *IncrementSequence {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_IncrementSequence); ok {
 			return x.IncrementSequence
@@ -728,7 +728,7 @@ func (x *StateChange) GetSetSkill() *Skill {
 	return nil
 }
 
-func (x *StateChange) GetClearSkill() *NoArguments {
+func (x *StateChange) GetClearSkill() *ClearSkill {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_ClearSkill); ok {
 			return x.ClearSkill
@@ -737,7 +737,7 @@ func (x *StateChange) GetClearSkill() *NoArguments {
 	return nil
 }
 
-func (x *StateChange) GetCancelSkill() *NoArguments {
+func (x *StateChange) GetCancelSkill() *CancelSkill {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_CancelSkill); ok {
 			return x.CancelSkill
@@ -746,7 +746,7 @@ func (x *StateChange) GetCancelSkill() *NoArguments {
 	return nil
 }
 
-func (x *StateChange) GetClearSkillCancelled() *NoArguments {
+func (x *StateChange) GetClearSkillCancelled() *ClearSkillCancelled {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_ClearSkillCancelled); ok {
 			return x.ClearSkillCancelled
@@ -764,7 +764,7 @@ func (x *StateChange) GetSetVariable() *Variable {
 	return nil
 }
 
-func (x *StateChange) GetDeleteVariable() *Named {
+func (x *StateChange) GetDeleteVariable() *DeleteVariable {
 	if x != nil {
 		if x, ok := x.Change.(*StateChange_DeleteVariable); ok {
 			return x.DeleteVariable
@@ -808,7 +808,7 @@ type StateChange_StoreQuestionLabel struct {
 
 type StateChange_ClearQuestionLabels struct {
 	// Removes every label.
-	ClearQuestionLabels *NoArguments `protobuf:"bytes,5,opt,name=clear_question_labels,json=clearQuestionLabels,proto3,oneof"`
+	ClearQuestionLabels *ClearQuestionLabels `protobuf:"bytes,5,opt,name=clear_question_labels,json=clearQuestionLabels,proto3,oneof"`
 }
 
 type StateChange_StoreFormField struct {
@@ -818,12 +818,12 @@ type StateChange_StoreFormField struct {
 
 type StateChange_LookUpFormField struct {
 	// Returns the call id of a form field, in the result's call_id.
-	LookUpFormField *Named `protobuf:"bytes,7,opt,name=look_up_form_field,json=lookUpFormField,proto3,oneof"`
+	LookUpFormField *LookUpFormField `protobuf:"bytes,7,opt,name=look_up_form_field,json=lookUpFormField,proto3,oneof"`
 }
 
 type StateChange_IncrementSequence struct {
 	// Adds one, and returns the new value in the result's sequence_number.
-	IncrementSequence *NoArguments `protobuf:"bytes,8,opt,name=increment_sequence,json=incrementSequence,proto3,oneof"`
+	IncrementSequence *IncrementSequence `protobuf:"bytes,8,opt,name=increment_sequence,json=incrementSequence,proto3,oneof"`
 }
 
 type StateChange_RecordUsage struct {
@@ -848,18 +848,18 @@ type StateChange_SetSkill struct {
 
 type StateChange_ClearSkill struct {
 	// Ends the skill normally.
-	ClearSkill *NoArguments `protobuf:"bytes,13,opt,name=clear_skill,json=clearSkill,proto3,oneof"`
+	ClearSkill *ClearSkill `protobuf:"bytes,13,opt,name=clear_skill,json=clearSkill,proto3,oneof"`
 }
 
 type StateChange_CancelSkill struct {
 	// Ends the skill, returns it in the result and, only if there was one, sets
 	// skill_cancelled.
-	CancelSkill *NoArguments `protobuf:"bytes,14,opt,name=cancel_skill,json=cancelSkill,proto3,oneof"`
+	CancelSkill *CancelSkill `protobuf:"bytes,14,opt,name=cancel_skill,json=cancelSkill,proto3,oneof"`
 }
 
 type StateChange_ClearSkillCancelled struct {
 	// Resets skill_cancelled.
-	ClearSkillCancelled *NoArguments `protobuf:"bytes,15,opt,name=clear_skill_cancelled,json=clearSkillCancelled,proto3,oneof"`
+	ClearSkillCancelled *ClearSkillCancelled `protobuf:"bytes,15,opt,name=clear_skill_cancelled,json=clearSkillCancelled,proto3,oneof"`
 }
 
 type StateChange_SetVariable struct {
@@ -869,7 +869,7 @@ type StateChange_SetVariable struct {
 
 type StateChange_DeleteVariable struct {
 	// Removes a variable, if it is there.
-	DeleteVariable *Named `protobuf:"bytes,17,opt,name=delete_variable,json=deleteVariable,proto3,oneof"`
+	DeleteVariable *DeleteVariable `protobuf:"bytes,17,opt,name=delete_variable,json=deleteVariable,proto3,oneof"`
 }
 
 type StateChange_ReplaceState struct {
@@ -913,89 +913,6 @@ func (*StateChange_DeleteVariable) isStateChange_Change() {}
 
 func (*StateChange_ReplaceState) isStateChange_Change() {}
 
-// The arguments of a change that needs none.
-type NoArguments struct {
-	state         protoimpl.MessageState `protogen:"open.v1"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *NoArguments) Reset() {
-	*x = NoArguments{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[9]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *NoArguments) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*NoArguments) ProtoMessage() {}
-
-func (x *NoArguments) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[9]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use NoArguments.ProtoReflect.Descriptor instead.
-func (*NoArguments) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{9}
-}
-
-// The arguments of a change that needs only a name.
-type Named struct {
-	state protoimpl.MessageState `protogen:"open.v1"`
-	// Required.
-	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
-}
-
-func (x *Named) Reset() {
-	*x = Named{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[10]
-	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-	ms.StoreMessageInfo(mi)
-}
-
-func (x *Named) String() string {
-	return protoimpl.X.MessageStringOf(x)
-}
-
-func (*Named) ProtoMessage() {}
-
-func (x *Named) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[10]
-	if x != nil {
-		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
-		if ms.LoadMessageInfo() == nil {
-			ms.StoreMessageInfo(mi)
-		}
-		return ms
-	}
-	return mi.MessageOf(x)
-}
-
-// Deprecated: Use Named.ProtoReflect.Descriptor instead.
-func (*Named) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{10}
-}
-
-func (x *Named) GetName() string {
-	if x != nil {
-		return x.Name
-	}
-	return ""
-}
-
 // A tool's output. It goes under the head, by the rules of Append.
 type EnqueueToolOutput struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -1016,7 +933,7 @@ type EnqueueToolOutput struct {
 
 func (x *EnqueueToolOutput) Reset() {
 	*x = EnqueueToolOutput{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[11]
+	mi := &file_turnstore_v1_state_proto_msgTypes[9]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1028,7 +945,7 @@ func (x *EnqueueToolOutput) String() string {
 func (*EnqueueToolOutput) ProtoMessage() {}
 
 func (x *EnqueueToolOutput) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[11]
+	mi := &file_turnstore_v1_state_proto_msgTypes[9]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1041,7 +958,7 @@ func (x *EnqueueToolOutput) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use EnqueueToolOutput.ProtoReflect.Descriptor instead.
 func (*EnqueueToolOutput) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{11}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{9}
 }
 
 func (x *EnqueueToolOutput) GetCallId() string {
@@ -1104,15 +1021,15 @@ func (*EnqueueToolOutput_Json) isEnqueueToolOutput_Output() {}
 // How much of the queue to drop.
 type ClearToolOutputs struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// The first so many; more than there are drops all.
-	Count         uint32 `protobuf:"varint,1,opt,name=count,proto3" json:"count,omitempty"`
+	// Required. The first so many; more than there are drops all.
+	Count         *uint32 `protobuf:"varint,1,opt,name=count,proto3,oneof" json:"count,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
 
 func (x *ClearToolOutputs) Reset() {
 	*x = ClearToolOutputs{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[12]
+	mi := &file_turnstore_v1_state_proto_msgTypes[10]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1124,7 +1041,7 @@ func (x *ClearToolOutputs) String() string {
 func (*ClearToolOutputs) ProtoMessage() {}
 
 func (x *ClearToolOutputs) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[12]
+	mi := &file_turnstore_v1_state_proto_msgTypes[10]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1137,12 +1054,12 @@ func (x *ClearToolOutputs) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ClearToolOutputs.ProtoReflect.Descriptor instead.
 func (*ClearToolOutputs) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{12}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{10}
 }
 
 func (x *ClearToolOutputs) GetCount() uint32 {
-	if x != nil {
-		return x.Count
+	if x != nil && x.Count != nil {
+		return *x.Count
 	}
 	return 0
 }
@@ -1158,7 +1075,7 @@ type SetQuestionDefinitions struct {
 
 func (x *SetQuestionDefinitions) Reset() {
 	*x = SetQuestionDefinitions{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[13]
+	mi := &file_turnstore_v1_state_proto_msgTypes[11]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1170,7 +1087,7 @@ func (x *SetQuestionDefinitions) String() string {
 func (*SetQuestionDefinitions) ProtoMessage() {}
 
 func (x *SetQuestionDefinitions) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[13]
+	mi := &file_turnstore_v1_state_proto_msgTypes[11]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1183,7 +1100,7 @@ func (x *SetQuestionDefinitions) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetQuestionDefinitions.ProtoReflect.Descriptor instead.
 func (*SetQuestionDefinitions) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{13}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{11}
 }
 
 func (x *SetQuestionDefinitions) GetDefinitions() []*QuestionDefinition {
@@ -1211,7 +1128,7 @@ type StoreQuestionLabel struct {
 
 func (x *StoreQuestionLabel) Reset() {
 	*x = StoreQuestionLabel{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[14]
+	mi := &file_turnstore_v1_state_proto_msgTypes[12]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1223,7 +1140,7 @@ func (x *StoreQuestionLabel) String() string {
 func (*StoreQuestionLabel) ProtoMessage() {}
 
 func (x *StoreQuestionLabel) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[14]
+	mi := &file_turnstore_v1_state_proto_msgTypes[12]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1236,7 +1153,7 @@ func (x *StoreQuestionLabel) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StoreQuestionLabel.ProtoReflect.Descriptor instead.
 func (*StoreQuestionLabel) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{14}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{12}
 }
 
 func (x *StoreQuestionLabel) GetName() string {
@@ -1302,7 +1219,7 @@ type RecordUsage struct {
 
 func (x *RecordUsage) Reset() {
 	*x = RecordUsage{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[15]
+	mi := &file_turnstore_v1_state_proto_msgTypes[13]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1314,7 +1231,7 @@ func (x *RecordUsage) String() string {
 func (*RecordUsage) ProtoMessage() {}
 
 func (x *RecordUsage) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[15]
+	mi := &file_turnstore_v1_state_proto_msgTypes[13]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1327,7 +1244,7 @@ func (x *RecordUsage) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RecordUsage.ProtoReflect.Descriptor instead.
 func (*RecordUsage) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{15}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{13}
 }
 
 func (x *RecordUsage) GetUsage() *Usage {
@@ -1357,7 +1274,7 @@ type PutDraftBlock struct {
 
 func (x *PutDraftBlock) Reset() {
 	*x = PutDraftBlock{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[16]
+	mi := &file_turnstore_v1_state_proto_msgTypes[14]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1369,7 +1286,7 @@ func (x *PutDraftBlock) String() string {
 func (*PutDraftBlock) ProtoMessage() {}
 
 func (x *PutDraftBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[16]
+	mi := &file_turnstore_v1_state_proto_msgTypes[14]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1382,7 +1299,7 @@ func (x *PutDraftBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use PutDraftBlock.ProtoReflect.Descriptor instead.
 func (*PutDraftBlock) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{16}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{14}
 }
 
 func (x *PutDraftBlock) GetBlock() *DraftBlock {
@@ -1410,7 +1327,7 @@ type DeleteDraftBlock struct {
 
 func (x *DeleteDraftBlock) Reset() {
 	*x = DeleteDraftBlock{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[17]
+	mi := &file_turnstore_v1_state_proto_msgTypes[15]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1422,7 +1339,7 @@ func (x *DeleteDraftBlock) String() string {
 func (*DeleteDraftBlock) ProtoMessage() {}
 
 func (x *DeleteDraftBlock) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[17]
+	mi := &file_turnstore_v1_state_proto_msgTypes[15]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1435,12 +1352,289 @@ func (x *DeleteDraftBlock) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use DeleteDraftBlock.ProtoReflect.Descriptor instead.
 func (*DeleteDraftBlock) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{17}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{15}
 }
 
 func (x *DeleteDraftBlock) GetId() string {
 	if x != nil {
 		return x.Id
+	}
+	return ""
+}
+
+// Asks to remove every label.
+type ClearQuestionLabels struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClearQuestionLabels) Reset() {
+	*x = ClearQuestionLabels{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[16]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClearQuestionLabels) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClearQuestionLabels) ProtoMessage() {}
+
+func (x *ClearQuestionLabels) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[16]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClearQuestionLabels.ProtoReflect.Descriptor instead.
+func (*ClearQuestionLabels) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{16}
+}
+
+// The form field to look up.
+type LookUpFormField struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *LookUpFormField) Reset() {
+	*x = LookUpFormField{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[17]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *LookUpFormField) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*LookUpFormField) ProtoMessage() {}
+
+func (x *LookUpFormField) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[17]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use LookUpFormField.ProtoReflect.Descriptor instead.
+func (*LookUpFormField) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{17}
+}
+
+func (x *LookUpFormField) GetName() string {
+	if x != nil {
+		return x.Name
+	}
+	return ""
+}
+
+// Asks for the next sequence number.
+type IncrementSequence struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *IncrementSequence) Reset() {
+	*x = IncrementSequence{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[18]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *IncrementSequence) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*IncrementSequence) ProtoMessage() {}
+
+func (x *IncrementSequence) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[18]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use IncrementSequence.ProtoReflect.Descriptor instead.
+func (*IncrementSequence) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{18}
+}
+
+// Asks to end the skill normally.
+type ClearSkill struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClearSkill) Reset() {
+	*x = ClearSkill{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[19]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClearSkill) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClearSkill) ProtoMessage() {}
+
+func (x *ClearSkill) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[19]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClearSkill.ProtoReflect.Descriptor instead.
+func (*ClearSkill) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{19}
+}
+
+// Asks to cancel the skill.
+type CancelSkill struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *CancelSkill) Reset() {
+	*x = CancelSkill{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[20]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *CancelSkill) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*CancelSkill) ProtoMessage() {}
+
+func (x *CancelSkill) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[20]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use CancelSkill.ProtoReflect.Descriptor instead.
+func (*CancelSkill) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{20}
+}
+
+// Asks to reset skill_cancelled.
+type ClearSkillCancelled struct {
+	state         protoimpl.MessageState `protogen:"open.v1"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ClearSkillCancelled) Reset() {
+	*x = ClearSkillCancelled{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[21]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ClearSkillCancelled) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ClearSkillCancelled) ProtoMessage() {}
+
+func (x *ClearSkillCancelled) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[21]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ClearSkillCancelled.ProtoReflect.Descriptor instead.
+func (*ClearSkillCancelled) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{21}
+}
+
+// The variable to remove.
+type DeleteVariable struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Required.
+	Name          string `protobuf:"bytes,1,opt,name=name,proto3" json:"name,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *DeleteVariable) Reset() {
+	*x = DeleteVariable{}
+	mi := &file_turnstore_v1_state_proto_msgTypes[22]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *DeleteVariable) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*DeleteVariable) ProtoMessage() {}
+
+func (x *DeleteVariable) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_state_proto_msgTypes[22]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use DeleteVariable.ProtoReflect.Descriptor instead.
+func (*DeleteVariable) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{22}
+}
+
+func (x *DeleteVariable) GetName() string {
+	if x != nil {
+		return x.Name
 	}
 	return ""
 }
@@ -1466,7 +1660,7 @@ type StateChangeResult struct {
 
 func (x *StateChangeResult) Reset() {
 	*x = StateChangeResult{}
-	mi := &file_turnstore_v1_state_proto_msgTypes[18]
+	mi := &file_turnstore_v1_state_proto_msgTypes[23]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -1478,7 +1672,7 @@ func (x *StateChangeResult) String() string {
 func (*StateChangeResult) ProtoMessage() {}
 
 func (x *StateChangeResult) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_state_proto_msgTypes[18]
+	mi := &file_turnstore_v1_state_proto_msgTypes[23]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -1491,7 +1685,7 @@ func (x *StateChangeResult) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use StateChangeResult.ProtoReflect.Descriptor instead.
 func (*StateChangeResult) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{18}
+	return file_turnstore_v1_state_proto_rawDescGZIP(), []int{23}
 }
 
 func (x *StateChangeResult) GetSequenceNumber() uint64 {
@@ -1578,41 +1772,39 @@ const file_turnstore_v1_state_proto_rawDesc = "" +
 	"\bVariable\x12\x12\n" +
 	"\x04name\x18\x01 \x01(\tR\x04name\x12\x1d\n" +
 	"\n" +
-	"value_json\x18\x02 \x01(\tR\tvalueJson\"\xb2\n" +
+	"value_json\x18\x02 \x01(\tR\tvalueJson\"\xda\n" +
 	"\n" +
 	"\vStateChange\x12Q\n" +
 	"\x13enqueue_tool_output\x18\x01 \x01(\v2\x1f.turnstore.v1.EnqueueToolOutputH\x00R\x11enqueueToolOutput\x12N\n" +
 	"\x12clear_tool_outputs\x18\x02 \x01(\v2\x1e.turnstore.v1.ClearToolOutputsH\x00R\x10clearToolOutputs\x12`\n" +
 	"\x18set_question_definitions\x18\x03 \x01(\v2$.turnstore.v1.SetQuestionDefinitionsH\x00R\x16setQuestionDefinitions\x12T\n" +
-	"\x14store_question_label\x18\x04 \x01(\v2 .turnstore.v1.StoreQuestionLabelH\x00R\x12storeQuestionLabel\x12O\n" +
-	"\x15clear_question_labels\x18\x05 \x01(\v2\x19.turnstore.v1.NoArgumentsH\x00R\x13clearQuestionLabels\x12C\n" +
-	"\x10store_form_field\x18\x06 \x01(\v2\x17.turnstore.v1.FormFieldH\x00R\x0estoreFormField\x12B\n" +
-	"\x12look_up_form_field\x18\a \x01(\v2\x13.turnstore.v1.NamedH\x00R\x0flookUpFormField\x12J\n" +
-	"\x12increment_sequence\x18\b \x01(\v2\x19.turnstore.v1.NoArgumentsH\x00R\x11incrementSequence\x12>\n" +
+	"\x14store_question_label\x18\x04 \x01(\v2 .turnstore.v1.StoreQuestionLabelH\x00R\x12storeQuestionLabel\x12W\n" +
+	"\x15clear_question_labels\x18\x05 \x01(\v2!.turnstore.v1.ClearQuestionLabelsH\x00R\x13clearQuestionLabels\x12C\n" +
+	"\x10store_form_field\x18\x06 \x01(\v2\x17.turnstore.v1.FormFieldH\x00R\x0estoreFormField\x12L\n" +
+	"\x12look_up_form_field\x18\a \x01(\v2\x1d.turnstore.v1.LookUpFormFieldH\x00R\x0flookUpFormField\x12P\n" +
+	"\x12increment_sequence\x18\b \x01(\v2\x1f.turnstore.v1.IncrementSequenceH\x00R\x11incrementSequence\x12>\n" +
 	"\frecord_usage\x18\t \x01(\v2\x19.turnstore.v1.RecordUsageH\x00R\vrecordUsage\x12E\n" +
 	"\x0fput_draft_block\x18\n" +
 	" \x01(\v2\x1b.turnstore.v1.PutDraftBlockH\x00R\rputDraftBlock\x12N\n" +
 	"\x12delete_draft_block\x18\v \x01(\v2\x1e.turnstore.v1.DeleteDraftBlockH\x00R\x10deleteDraftBlock\x122\n" +
-	"\tset_skill\x18\f \x01(\v2\x13.turnstore.v1.SkillH\x00R\bsetSkill\x12<\n" +
-	"\vclear_skill\x18\r \x01(\v2\x19.turnstore.v1.NoArgumentsH\x00R\n" +
+	"\tset_skill\x18\f \x01(\v2\x13.turnstore.v1.SkillH\x00R\bsetSkill\x12;\n" +
+	"\vclear_skill\x18\r \x01(\v2\x18.turnstore.v1.ClearSkillH\x00R\n" +
 	"clearSkill\x12>\n" +
-	"\fcancel_skill\x18\x0e \x01(\v2\x19.turnstore.v1.NoArgumentsH\x00R\vcancelSkill\x12O\n" +
-	"\x15clear_skill_cancelled\x18\x0f \x01(\v2\x19.turnstore.v1.NoArgumentsH\x00R\x13clearSkillCancelled\x12;\n" +
-	"\fset_variable\x18\x10 \x01(\v2\x16.turnstore.v1.VariableH\x00R\vsetVariable\x12>\n" +
-	"\x0fdelete_variable\x18\x11 \x01(\v2\x13.turnstore.v1.NamedH\x00R\x0edeleteVariable\x12A\n" +
+	"\fcancel_skill\x18\x0e \x01(\v2\x19.turnstore.v1.CancelSkillH\x00R\vcancelSkill\x12W\n" +
+	"\x15clear_skill_cancelled\x18\x0f \x01(\v2!.turnstore.v1.ClearSkillCancelledH\x00R\x13clearSkillCancelled\x12;\n" +
+	"\fset_variable\x18\x10 \x01(\v2\x16.turnstore.v1.VariableH\x00R\vsetVariable\x12G\n" +
+	"\x0fdelete_variable\x18\x11 \x01(\v2\x1c.turnstore.v1.DeleteVariableH\x00R\x0edeleteVariable\x12A\n" +
 	"\rreplace_state\x18\x12 \x01(\v2\x1a.turnstore.v1.WorkingStateH\x00R\freplaceStateB\b\n" +
-	"\x06change\"\r\n" +
-	"\vNoArguments\"\x1b\n" +
-	"\x05Named\x12\x12\n" +
-	"\x04name\x18\x01 \x01(\tR\x04name\"}\n" +
+	"\x06change\"}\n" +
 	"\x11EnqueueToolOutput\x12\x17\n" +
 	"\acall_id\x18\x01 \x01(\tR\x06callId\x12\x14\n" +
 	"\x04text\x18\x02 \x01(\tH\x00R\x04text\x12\x14\n" +
 	"\x04json\x18\x03 \x01(\tH\x00R\x04json\x12\x19\n" +
 	"\bis_error\x18\x04 \x01(\bR\aisErrorB\b\n" +
-	"\x06output\"(\n" +
-	"\x10ClearToolOutputs\x12\x14\n" +
-	"\x05count\x18\x01 \x01(\rR\x05count\"\\\n" +
+	"\x06output\"7\n" +
+	"\x10ClearToolOutputs\x12\x19\n" +
+	"\x05count\x18\x01 \x01(\rH\x00R\x05count\x88\x01\x01B\b\n" +
+	"\x06_count\"\\\n" +
 	"\x16SetQuestionDefinitions\x12B\n" +
 	"\vdefinitions\x18\x01 \x03(\v2 .turnstore.v1.QuestionDefinitionR\vdefinitions\"\x84\x01\n" +
 	"\x12StoreQuestionLabel\x12\x12\n" +
@@ -1629,7 +1821,17 @@ const file_turnstore_v1_state_proto_rawDesc = "" +
 	"\bposition\x18\x02 \x01(\rH\x00R\bposition\x88\x01\x01B\v\n" +
 	"\t_position\"\"\n" +
 	"\x10DeleteDraftBlock\x12\x0e\n" +
-	"\x02id\x18\x01 \x01(\tR\x02id\"\xcf\x01\n" +
+	"\x02id\x18\x01 \x01(\tR\x02id\"\x15\n" +
+	"\x13ClearQuestionLabels\"%\n" +
+	"\x0fLookUpFormField\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\x13\n" +
+	"\x11IncrementSequence\"\f\n" +
+	"\n" +
+	"ClearSkill\"\r\n" +
+	"\vCancelSkill\"\x15\n" +
+	"\x13ClearSkillCancelled\"$\n" +
+	"\x0eDeleteVariable\x12\x12\n" +
+	"\x04name\x18\x01 \x01(\tR\x04name\"\xcf\x01\n" +
 	"\x11StateChangeResult\x12'\n" +
 	"\x0fsequence_number\x18\x01 \x01(\x04R\x0esequenceNumber\x12\x17\n" +
 	"\acall_id\x18\x02 \x01(\tR\x06callId\x12)\n" +
@@ -1653,7 +1855,7 @@ func file_turnstore_v1_state_proto_rawDescGZIP() []byte {
 	return file_turnstore_v1_state_proto_rawDescData
 }
 
-var file_turnstore_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 19)
+var file_turnstore_v1_state_proto_msgTypes = make([]protoimpl.MessageInfo, 24)
 var file_turnstore_v1_state_proto_goTypes = []any{
 	(*WorkingState)(nil),           // 0: turnstore.v1.WorkingState
 	(*PendingToolOutput)(nil),      // 1: turnstore.v1.PendingToolOutput
@@ -1664,17 +1866,22 @@ var file_turnstore_v1_state_proto_goTypes = []any{
 	(*Skill)(nil),                  // 6: turnstore.v1.Skill
 	(*Variable)(nil),               // 7: turnstore.v1.Variable
 	(*StateChange)(nil),            // 8: turnstore.v1.StateChange
-	(*NoArguments)(nil),            // 9: turnstore.v1.NoArguments
-	(*Named)(nil),                  // 10: turnstore.v1.Named
-	(*EnqueueToolOutput)(nil),      // 11: turnstore.v1.EnqueueToolOutput
-	(*ClearToolOutputs)(nil),       // 12: turnstore.v1.ClearToolOutputs
-	(*SetQuestionDefinitions)(nil), // 13: turnstore.v1.SetQuestionDefinitions
-	(*StoreQuestionLabel)(nil),     // 14: turnstore.v1.StoreQuestionLabel
-	(*RecordUsage)(nil),            // 15: turnstore.v1.RecordUsage
-	(*PutDraftBlock)(nil),          // 16: turnstore.v1.PutDraftBlock
-	(*DeleteDraftBlock)(nil),       // 17: turnstore.v1.DeleteDraftBlock
-	(*StateChangeResult)(nil),      // 18: turnstore.v1.StateChangeResult
-	(*Usage)(nil),                  // 19: turnstore.v1.Usage
+	(*EnqueueToolOutput)(nil),      // 9: turnstore.v1.EnqueueToolOutput
+	(*ClearToolOutputs)(nil),       // 10: turnstore.v1.ClearToolOutputs
+	(*SetQuestionDefinitions)(nil), // 11: turnstore.v1.SetQuestionDefinitions
+	(*StoreQuestionLabel)(nil),     // 12: turnstore.v1.StoreQuestionLabel
+	(*RecordUsage)(nil),            // 13: turnstore.v1.RecordUsage
+	(*PutDraftBlock)(nil),          // 14: turnstore.v1.PutDraftBlock
+	(*DeleteDraftBlock)(nil),       // 15: turnstore.v1.DeleteDraftBlock
+	(*ClearQuestionLabels)(nil),    // 16: turnstore.v1.ClearQuestionLabels
+	(*LookUpFormField)(nil),        // 17: turnstore.v1.LookUpFormField
+	(*IncrementSequence)(nil),      // 18: turnstore.v1.IncrementSequence
+	(*ClearSkill)(nil),             // 19: turnstore.v1.ClearSkill
+	(*CancelSkill)(nil),            // 20: turnstore.v1.CancelSkill
+	(*ClearSkillCancelled)(nil),    // 21: turnstore.v1.ClearSkillCancelled
+	(*DeleteVariable)(nil),         // 22: turnstore.v1.DeleteVariable
+	(*StateChangeResult)(nil),      // 23: turnstore.v1.StateChangeResult
+	(*Usage)(nil),                  // 24: turnstore.v1.Usage
 }
 var file_turnstore_v1_state_proto_depIdxs = []int32{
 	1,  // 0: turnstore.v1.WorkingState.pending_tool_outputs:type_name -> turnstore.v1.PendingToolOutput
@@ -1684,26 +1891,26 @@ var file_turnstore_v1_state_proto_depIdxs = []int32{
 	5,  // 4: turnstore.v1.WorkingState.draft_blocks:type_name -> turnstore.v1.DraftBlock
 	6,  // 5: turnstore.v1.WorkingState.skill:type_name -> turnstore.v1.Skill
 	7,  // 6: turnstore.v1.WorkingState.variables:type_name -> turnstore.v1.Variable
-	11, // 7: turnstore.v1.StateChange.enqueue_tool_output:type_name -> turnstore.v1.EnqueueToolOutput
-	12, // 8: turnstore.v1.StateChange.clear_tool_outputs:type_name -> turnstore.v1.ClearToolOutputs
-	13, // 9: turnstore.v1.StateChange.set_question_definitions:type_name -> turnstore.v1.SetQuestionDefinitions
-	14, // 10: turnstore.v1.StateChange.store_question_label:type_name -> turnstore.v1.StoreQuestionLabel
-	9,  // 11: turnstore.v1.StateChange.clear_question_labels:type_name -> turnstore.v1.NoArguments
+	9,  // 7: turnstore.v1.StateChange.enqueue_tool_output:type_name -> turnstore.v1.EnqueueToolOutput
+	10, // 8: turnstore.v1.StateChange.clear_tool_outputs:type_name -> turnstore.v1.ClearToolOutputs
+	11, // 9: turnstore.v1.StateChange.set_question_definitions:type_name -> turnstore.v1.SetQuestionDefinitions
+	12, // 10: turnstore.v1.StateChange.store_question_label:type_name -> turnstore.v1.StoreQuestionLabel
+	16, // 11: turnstore.v1.StateChange.clear_question_labels:type_name -> turnstore.v1.ClearQuestionLabels
 	4,  // 12: turnstore.v1.StateChange.store_form_field:type_name -> turnstore.v1.FormField
-	10, // 13: turnstore.v1.StateChange.look_up_form_field:type_name -> turnstore.v1.Named
-	9,  // 14: turnstore.v1.StateChange.increment_sequence:type_name -> turnstore.v1.NoArguments
-	15, // 15: turnstore.v1.StateChange.record_usage:type_name -> turnstore.v1.RecordUsage
-	16, // 16: turnstore.v1.StateChange.put_draft_block:type_name -> turnstore.v1.PutDraftBlock
-	17, // 17: turnstore.v1.StateChange.delete_draft_block:type_name -> turnstore.v1.DeleteDraftBlock
+	17, // 13: turnstore.v1.StateChange.look_up_form_field:type_name -> turnstore.v1.LookUpFormField
+	18, // 14: turnstore.v1.StateChange.increment_sequence:type_name -> turnstore.v1.IncrementSequence
+	13, // 15: turnstore.v1.StateChange.record_usage:type_name -> turnstore.v1.RecordUsage
+	14, // 16: turnstore.v1.StateChange.put_draft_block:type_name -> turnstore.v1.PutDraftBlock
+	15, // 17: turnstore.v1.StateChange.delete_draft_block:type_name -> turnstore.v1.DeleteDraftBlock
 	6,  // 18: turnstore.v1.StateChange.set_skill:type_name -> turnstore.v1.Skill
-	9,  // 19: turnstore.v1.StateChange.clear_skill:type_name -> turnstore.v1.NoArguments
-	9,  // 20: turnstore.v1.StateChange.cancel_skill:type_name -> turnstore.v1.NoArguments
-	9,  // 21: turnstore.v1.StateChange.clear_skill_cancelled:type_name -> turnstore.v1.NoArguments
+	19, // 19: turnstore.v1.StateChange.clear_skill:type_name -> turnstore.v1.ClearSkill
+	20, // 20: turnstore.v1.StateChange.cancel_skill:type_name -> turnstore.v1.CancelSkill
+	21, // 21: turnstore.v1.StateChange.clear_skill_cancelled:type_name -> turnstore.v1.ClearSkillCancelled
 	7,  // 22: turnstore.v1.StateChange.set_variable:type_name -> turnstore.v1.Variable
-	10, // 23: turnstore.v1.StateChange.delete_variable:type_name -> turnstore.v1.Named
+	22, // 23: turnstore.v1.StateChange.delete_variable:type_name -> turnstore.v1.DeleteVariable
 	0,  // 24: turnstore.v1.StateChange.replace_state:type_name -> turnstore.v1.WorkingState
 	2,  // 25: turnstore.v1.SetQuestionDefinitions.definitions:type_name -> turnstore.v1.QuestionDefinition
-	19, // 26: turnstore.v1.RecordUsage.usage:type_name -> turnstore.v1.Usage
+	24, // 26: turnstore.v1.RecordUsage.usage:type_name -> turnstore.v1.Usage
 	5,  // 27: turnstore.v1.PutDraftBlock.block:type_name -> turnstore.v1.DraftBlock
 	6,  // 28: turnstore.v1.StateChangeResult.skill:type_name -> turnstore.v1.Skill
 	29, // [29:29] is the sub-list for method output_type
@@ -1739,22 +1946,23 @@ func file_turnstore_v1_state_proto_init() {
 		(*StateChange_DeleteVariable)(nil),
 		(*StateChange_ReplaceState)(nil),
 	}
-	file_turnstore_v1_state_proto_msgTypes[11].OneofWrappers = []any{
+	file_turnstore_v1_state_proto_msgTypes[9].OneofWrappers = []any{
 		(*EnqueueToolOutput_Text)(nil),
 		(*EnqueueToolOutput_Json)(nil),
 	}
-	file_turnstore_v1_state_proto_msgTypes[14].OneofWrappers = []any{
+	file_turnstore_v1_state_proto_msgTypes[10].OneofWrappers = []any{}
+	file_turnstore_v1_state_proto_msgTypes[12].OneofWrappers = []any{
 		(*StoreQuestionLabel_PredefinedId)(nil),
 		(*StoreQuestionLabel_GeneratedText)(nil),
 	}
-	file_turnstore_v1_state_proto_msgTypes[16].OneofWrappers = []any{}
+	file_turnstore_v1_state_proto_msgTypes[14].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnstore_v1_state_proto_rawDesc), len(file_turnstore_v1_state_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   19,
+			NumMessages:   24,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

@@ -168,7 +168,8 @@ type UpdateStateRequest struct {
 	RunId string `protobuf:"bytes,6,opt,name=run_id,json=runId,proto3" json:"run_id,omitempty"`
 	// What to do if this changes the main chain while another run holds it.
 	IfBusy IfBusy `protobuf:"varint,7,opt,name=if_busy,json=ifBusy,proto3,enum=turnstore.v1.IfBusy" json:"if_busy,omitempty"`
-	// The settings to use if this creates the conversation.
+	// The settings to use if this creates the conversation. Its id is empty or
+	// the same as conversation_id.
 	Create *Conversation `protobuf:"bytes,8,opt,name=create,proto3" json:"create,omitempty"`
 	// Fail with CONVERSATION_NOT_FOUND instead of creating it.
 	MustExist bool `protobuf:"varint,9,opt,name=must_exist,json=mustExist,proto3" json:"must_exist,omitempty"`
@@ -744,9 +745,9 @@ type DeleteSessionResponse struct {
 	// False if it was missing.
 	Deleted bool `protobuf:"varint,1,opt,name=deleted,proto3" json:"deleted,omitempty"`
 	// How many conversations went with it.
-	Conversations uint32 `protobuf:"varint,2,opt,name=conversations,proto3" json:"conversations,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	DeletedConversations uint32 `protobuf:"varint,2,opt,name=deleted_conversations,json=deletedConversations,proto3" json:"deleted_conversations,omitempty"`
+	unknownFields        protoimpl.UnknownFields
+	sizeCache            protoimpl.SizeCache
 }
 
 func (x *DeleteSessionResponse) Reset() {
@@ -786,9 +787,9 @@ func (x *DeleteSessionResponse) GetDeleted() bool {
 	return false
 }
 
-func (x *DeleteSessionResponse) GetConversations() uint32 {
+func (x *DeleteSessionResponse) GetDeletedConversations() uint32 {
 	if x != nil {
-		return x.Conversations
+		return x.DeletedConversations
 	}
 	return 0
 }
@@ -852,10 +853,10 @@ const file_turnstore_v1_state_service_proto_rawDesc = "" +
 	"damagedIds\"5\n" +
 	"\x14DeleteSessionRequest\x12\x1d\n" +
 	"\n" +
-	"session_id\x18\x01 \x01(\tR\tsessionId\"W\n" +
+	"session_id\x18\x01 \x01(\tR\tsessionId\"f\n" +
 	"\x15DeleteSessionResponse\x12\x18\n" +
-	"\adeleted\x18\x01 \x01(\bR\adeleted\x12$\n" +
-	"\rconversations\x18\x02 \x01(\rR\rconversations2\x8f\x04\n" +
+	"\adeleted\x18\x01 \x01(\bR\adeleted\x123\n" +
+	"\x15deleted_conversations\x18\x02 \x01(\rR\x14deletedConversations2\x8f\x04\n" +
 	"\fStateService\x12N\n" +
 	"\bGetState\x12\x1d.turnstore.v1.GetStateRequest\x1a\x1e.turnstore.v1.GetStateResponse\"\x03\x90\x02\x01\x12R\n" +
 	"\vUpdateState\x12 .turnstore.v1.UpdateStateRequest\x1a!.turnstore.v1.UpdateStateResponse\x12O\n" +

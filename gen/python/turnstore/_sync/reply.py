@@ -71,12 +71,12 @@ class Reply:
         self._wake()
 
     def tool_call(self, id: str, name: str, arguments: str = "") -> int:
-        """Begins a tool call, and returns its position for `arguments()`."""
+        """Begins a tool call, and returns its position for `tool_arguments()`."""
         position = self.part(pb.Part(tool_call=pb.ToolCall(id=id, name=name)))
-        self.arguments(arguments, position)
+        self.tool_arguments(arguments, position)
         return position
 
-    def arguments(self, chunk: str, part: int | None = None) -> None:
+    def tool_arguments(self, chunk: str, part: int | None = None) -> None:
         """Adds to the arguments of the call at `part`; by default, of the latest."""
         self._open_queue().add_arguments(chunk, part)
         self._wake()

@@ -105,7 +105,7 @@ from .conversation_service_pb2 import (
 )
 from .error_pb2 import (
     ErrorDetail as ErrorDetail,
-    Error as Error,
+    StreamError as StreamError,
     ErrorReason as ErrorReason,
     ERROR_REASON_UNSPECIFIED as ERROR_REASON_UNSPECIFIED,
     ERROR_REASON_INVALID_ARGUMENT as ERROR_REASON_INVALID_ARGUMENT,
@@ -250,8 +250,6 @@ from .state_pb2 import (
     Skill as Skill,
     Variable as Variable,
     StateChange as StateChange,
-    NoArguments as NoArguments,
-    Named as Named,
     EnqueueToolOutput as EnqueueToolOutput,
     ClearToolOutputs as ClearToolOutputs,
     SetQuestionDefinitions as SetQuestionDefinitions,
@@ -259,6 +257,13 @@ from .state_pb2 import (
     RecordUsage as RecordUsage,
     PutDraftBlock as PutDraftBlock,
     DeleteDraftBlock as DeleteDraftBlock,
+    ClearQuestionLabels as ClearQuestionLabels,
+    LookUpFormField as LookUpFormField,
+    IncrementSequence as IncrementSequence,
+    ClearSkill as ClearSkill,
+    CancelSkill as CancelSkill,
+    ClearSkillCancelled as ClearSkillCancelled,
+    DeleteVariable as DeleteVariable,
     StateChangeResult as StateChangeResult,
 )
 from .state_service_pb2 import (

@@ -74,14 +74,14 @@ class CheckResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DAMAGED_FIELD_NUMBER: builtins.int
-    CONVERSATIONS_FIELD_NUMBER: builtins.int
-    MESSAGES_FIELD_NUMBER: builtins.int
-    SESSIONS_FIELD_NUMBER: builtins.int
-    conversations: builtins.int
+    CHECKED_CONVERSATIONS_FIELD_NUMBER: builtins.int
+    CHECKED_MESSAGES_FIELD_NUMBER: builtins.int
+    CHECKED_SESSIONS_FIELD_NUMBER: builtins.int
+    checked_conversations: builtins.int
     """Conversations checked so far."""
-    messages: builtins.int
+    checked_messages: builtins.int
     """Messages checked so far."""
-    sessions: builtins.int
+    checked_sessions: builtins.int
     """Sessions checked so far."""
     @property
     def damaged(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Damage]:
@@ -91,11 +91,11 @@ class CheckResponse(google.protobuf.message.Message):
         self,
         *,
         damaged: collections.abc.Iterable[global___Damage] | None = ...,
-        conversations: builtins.int = ...,
-        messages: builtins.int = ...,
-        sessions: builtins.int = ...,
+        checked_conversations: builtins.int = ...,
+        checked_messages: builtins.int = ...,
+        checked_sessions: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["conversations", b"conversations", "damaged", b"damaged", "messages", b"messages", "sessions", b"sessions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["checked_conversations", b"checked_conversations", "checked_messages", b"checked_messages", "checked_sessions", b"checked_sessions", "damaged", b"damaged"]) -> None: ...
 
 global___CheckResponse = CheckResponse
 

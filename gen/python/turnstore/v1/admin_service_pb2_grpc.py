@@ -69,7 +69,8 @@ class AdminServiceServicer(object):
     """
 
     def Check(self, request, context):
-        """Reads every record of a tenant and names what is damaged.
+        """Reads every record of a tenant and names what is damaged. A conversation
+        whose head is missing is marked as damaged, so that it can be deleted.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

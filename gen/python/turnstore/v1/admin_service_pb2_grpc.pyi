@@ -27,7 +27,9 @@ class AdminServiceStub:
         turnstore.v1.admin_service_pb2.CheckRequest,
         turnstore.v1.admin_service_pb2.CheckResponse,
     ]
-    """Reads every record of a tenant and names what is damaged."""
+    """Reads every record of a tenant and names what is damaged. A conversation
+    whose head is missing is marked as damaged, so that it can be deleted.
+    """
 
     CreateKey: grpc.UnaryUnaryMultiCallable[
         turnstore.v1.admin_service_pb2.CreateKeyRequest,
@@ -68,7 +70,9 @@ class AdminServiceAsyncStub:
         turnstore.v1.admin_service_pb2.CheckRequest,
         turnstore.v1.admin_service_pb2.CheckResponse,
     ]
-    """Reads every record of a tenant and names what is damaged."""
+    """Reads every record of a tenant and names what is damaged. A conversation
+    whose head is missing is marked as damaged, so that it can be deleted.
+    """
 
     CreateKey: grpc.aio.UnaryUnaryMultiCallable[
         turnstore.v1.admin_service_pb2.CreateKeyRequest,
@@ -111,7 +115,9 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: turnstore.v1.admin_service_pb2.CheckRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[turnstore.v1.admin_service_pb2.CheckResponse], collections.abc.AsyncIterator[turnstore.v1.admin_service_pb2.CheckResponse]]:
-        """Reads every record of a tenant and names what is damaged."""
+        """Reads every record of a tenant and names what is damaged. A conversation
+        whose head is missing is marked as damaged, so that it can be deleted.
+        """
 
     @abc.abstractmethod
     def CreateKey(

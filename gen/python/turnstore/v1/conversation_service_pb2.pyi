@@ -402,19 +402,19 @@ class PurgeResponse(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CONVERSATIONS_FIELD_NUMBER: builtins.int
-    SESSIONS_FIELD_NUMBER: builtins.int
-    conversations: builtins.int
+    DELETED_CONVERSATIONS_FIELD_NUMBER: builtins.int
+    DELETED_SESSIONS_FIELD_NUMBER: builtins.int
+    deleted_conversations: builtins.int
     """Conversations."""
-    sessions: builtins.int
+    deleted_sessions: builtins.int
     """Sessions."""
     def __init__(
         self,
         *,
-        conversations: builtins.int = ...,
-        sessions: builtins.int = ...,
+        deleted_conversations: builtins.int = ...,
+        deleted_sessions: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["conversations", b"conversations", "sessions", b"sessions"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["deleted_conversations", b"deleted_conversations", "deleted_sessions", b"deleted_sessions"]) -> None: ...
 
 global___PurgeResponse = PurgeResponse
 
@@ -459,7 +459,9 @@ class AppendRequest(google.protobuf.message.Message):
     """Fail with CONVERSATION_NOT_FOUND instead of creating it."""
     @property
     def create(self) -> turnstore.v1.conversation_pb2.Conversation:
-        """The settings to use if this creates the conversation."""
+        """The settings to use if this creates the conversation. Its id is empty or
+        the same as conversation_id.
+        """
 
     @property
     def messages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.message_pb2.Message]:
@@ -777,7 +779,7 @@ class StreamAnswer(google.protobuf.message.Message):
         """The deltas are durable."""
 
     @property
-    def error(self) -> turnstore.v1.error_pb2.Error:
+    def error(self) -> turnstore.v1.error_pb2.StreamError:
         """The write failed. The stream goes on."""
 
     def __init__(
@@ -785,7 +787,7 @@ class StreamAnswer(google.protobuf.message.Message):
         *,
         append: global___AppendResponse | None = ...,
         delta: global___AppendDeltaResponse | None = ...,
-        error: turnstore.v1.error_pb2.Error | None = ...,
+        error: turnstore.v1.error_pb2.StreamError | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["append", b"append", "delta", b"delta", "error", b"error", "result", b"result"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["append", b"append", "delta", b"delta", "error", b"error", "result", b"result"]) -> None: ...
@@ -830,7 +832,9 @@ class StartRunRequest(google.protobuf.message.Message):
 
     @property
     def create(self) -> turnstore.v1.conversation_pb2.Conversation:
-        """The settings to use if this creates the conversation."""
+        """The settings to use if this creates the conversation. Its id is empty or
+        the same as conversation_id.
+        """
 
     def __init__(
         self,
@@ -1579,7 +1583,9 @@ class ReplaceMessagesRequest(google.protobuf.message.Message):
     """
     @property
     def create(self) -> turnstore.v1.conversation_pb2.Conversation:
-        """The settings to use if this creates the conversation."""
+        """The settings to use if this creates the conversation. Its id is empty or
+        the same as conversation_id.
+        """
 
     @property
     def messages(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.message_pb2.Message]:

@@ -219,7 +219,7 @@ class ErrorDetail(google.protobuf.message.Message):
 global___ErrorDetail = ErrorDetail
 
 @typing.final
-class Error(google.protobuf.message.Message):
+class StreamError(google.protobuf.message.Message):
     """An error inside a stream that goes on."""
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
@@ -245,4 +245,4 @@ class Error(google.protobuf.message.Message):
     def HasField(self, field_name: typing.Literal["detail", b"detail"]) -> builtins.bool: ...
     def ClearField(self, field_name: typing.Literal["code", b"code", "detail", b"detail", "message", b"message"]) -> None: ...
 
-global___Error = Error
+global___StreamError = StreamError

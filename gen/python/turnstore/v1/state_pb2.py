@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from turnstore.v1 import usage_pb2 as turnstore_dot_v1_dot_usage__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnstore/v1/state.proto\x12\x0cturnstore.v1\x1a\x18turnstore/v1/usage.proto\"\xa2\x03\n\x0cWorkingState\x12=\n\x14pending_tool_outputs\x18\x01 \x03(\x0b\x32\x1f.turnstore.v1.PendingToolOutput\x12>\n\x14question_definitions\x18\x02 \x03(\x0b\x32 .turnstore.v1.QuestionDefinition\x12\x34\n\x0fquestion_labels\x18\x03 \x03(\x0b\x32\x1b.turnstore.v1.QuestionLabel\x12,\n\x0b\x66orm_fields\x18\x04 \x03(\x0b\x32\x17.turnstore.v1.FormField\x12\x17\n\x0fsequence_number\x18\x05 \x01(\x04\x12.\n\x0c\x64raft_blocks\x18\x06 \x03(\x0b\x32\x18.turnstore.v1.DraftBlock\x12\"\n\x05skill\x18\x07 \x01(\x0b\x32\x13.turnstore.v1.Skill\x12\x17\n\x0fskill_cancelled\x18\x08 \x01(\x08\x12)\n\tvariables\x18\t \x03(\x0b\x32\x16.turnstore.v1.Variable\"8\n\x11PendingToolOutput\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x12\n\nmessage_id\x18\x02 \x01(\t\"=\n\x12QuestionDefinition\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\",\n\rQuestionLabel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\"*\n\tFormField\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\"M\n\nDraftBlock\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x16\n\x0equestion_names\x18\x04 \x03(\t\"-\n\x05Skill\x12\x11\n\tskill_key\x18\x01 \x01(\t\x12\x11\n\tresume_at\x18\x02 \x01(\t\",\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nvalue_json\x18\x02 \x01(\t\"\x87\x08\n\x0bStateChange\x12>\n\x13\x65nqueue_tool_output\x18\x01 \x01(\x0b\x32\x1f.turnstore.v1.EnqueueToolOutputH\x00\x12<\n\x12\x63lear_tool_outputs\x18\x02 \x01(\x0b\x32\x1e.turnstore.v1.ClearToolOutputsH\x00\x12H\n\x18set_question_definitions\x18\x03 \x01(\x0b\x32$.turnstore.v1.SetQuestionDefinitionsH\x00\x12@\n\x14store_question_label\x18\x04 \x01(\x0b\x32 .turnstore.v1.StoreQuestionLabelH\x00\x12:\n\x15\x63lear_question_labels\x18\x05 \x01(\x0b\x32\x19.turnstore.v1.NoArgumentsH\x00\x12\x33\n\x10store_form_field\x18\x06 \x01(\x0b\x32\x17.turnstore.v1.FormFieldH\x00\x12\x31\n\x12look_up_form_field\x18\x07 \x01(\x0b\x32\x13.turnstore.v1.NamedH\x00\x12\x37\n\x12increment_sequence\x18\x08 \x01(\x0b\x32\x19.turnstore.v1.NoArgumentsH\x00\x12\x31\n\x0crecord_usage\x18\t \x01(\x0b\x32\x19.turnstore.v1.RecordUsageH\x00\x12\x36\n\x0fput_draft_block\x18\n \x01(\x0b\x32\x1b.turnstore.v1.PutDraftBlockH\x00\x12<\n\x12\x64\x65lete_draft_block\x18\x0b \x01(\x0b\x32\x1e.turnstore.v1.DeleteDraftBlockH\x00\x12(\n\tset_skill\x18\x0c \x01(\x0b\x32\x13.turnstore.v1.SkillH\x00\x12\x30\n\x0b\x63lear_skill\x18\r \x01(\x0b\x32\x19.turnstore.v1.NoArgumentsH\x00\x12\x31\n\x0c\x63\x61ncel_skill\x18\x0e \x01(\x0b\x32\x19.turnstore.v1.NoArgumentsH\x00\x12:\n\x15\x63lear_skill_cancelled\x18\x0f \x01(\x0b\x32\x19.turnstore.v1.NoArgumentsH\x00\x12.\n\x0cset_variable\x18\x10 \x01(\x0b\x32\x16.turnstore.v1.VariableH\x00\x12.\n\x0f\x64\x65lete_variable\x18\x11 \x01(\x0b\x32\x13.turnstore.v1.NamedH\x00\x12\x33\n\rreplace_state\x18\x12 \x01(\x0b\x32\x1a.turnstore.v1.WorkingStateH\x00\x42\x08\n\x06\x63hange\"\r\n\x0bNoArguments\"\x15\n\x05Named\x12\x0c\n\x04name\x18\x01 \x01(\t\"`\n\x11\x45nqueueToolOutput\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x0e\n\x04json\x18\x03 \x01(\tH\x00\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x42\x08\n\x06output\"!\n\x10\x43learToolOutputs\x12\r\n\x05\x63ount\x18\x01 \x01(\r\"O\n\x16SetQuestionDefinitions\x12\x35\n\x0b\x64\x65\x66initions\x18\x01 \x03(\x0b\x32 .turnstore.v1.QuestionDefinition\"a\n\x12StoreQuestionLabel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\rpredefined_id\x18\x02 \x01(\tH\x00\x12\x18\n\x0egenerated_text\x18\x03 \x01(\tH\x00\x42\n\n\x08question\"@\n\x0bRecordUsage\x12\"\n\x05usage\x18\x01 \x01(\x0b\x32\x13.turnstore.v1.Usage\x12\r\n\x05model\x18\x02 \x01(\t\"\\\n\rPutDraftBlock\x12\'\n\x05\x62lock\x18\x01 \x01(\x0b\x32\x18.turnstore.v1.DraftBlock\x12\x15\n\x08position\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_position\"\x1e\n\x10\x44\x65leteDraftBlock\x12\n\n\x02id\x18\x01 \x01(\t\"\x95\x01\n\x11StateChangeResult\x12\x17\n\x0fsequence_number\x18\x01 \x01(\x04\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\"\n\x05skill\x18\x03 \x01(\x0b\x32\x13.turnstore.v1.Skill\x12\x12\n\nmessage_id\x18\x04 \x01(\t\x12\r\n\x05label\x18\x05 \x01(\t\x12\x0f\n\x07removed\x18\x06 \x01(\rb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x18turnstore/v1/state.proto\x12\x0cturnstore.v1\x1a\x18turnstore/v1/usage.proto\"\xa2\x03\n\x0cWorkingState\x12=\n\x14pending_tool_outputs\x18\x01 \x03(\x0b\x32\x1f.turnstore.v1.PendingToolOutput\x12>\n\x14question_definitions\x18\x02 \x03(\x0b\x32 .turnstore.v1.QuestionDefinition\x12\x34\n\x0fquestion_labels\x18\x03 \x03(\x0b\x32\x1b.turnstore.v1.QuestionLabel\x12,\n\x0b\x66orm_fields\x18\x04 \x03(\x0b\x32\x17.turnstore.v1.FormField\x12\x17\n\x0fsequence_number\x18\x05 \x01(\x04\x12.\n\x0c\x64raft_blocks\x18\x06 \x03(\x0b\x32\x18.turnstore.v1.DraftBlock\x12\"\n\x05skill\x18\x07 \x01(\x0b\x32\x13.turnstore.v1.Skill\x12\x17\n\x0fskill_cancelled\x18\x08 \x01(\x08\x12)\n\tvariables\x18\t \x03(\x0b\x32\x16.turnstore.v1.Variable\"8\n\x11PendingToolOutput\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x12\n\nmessage_id\x18\x02 \x01(\t\"=\n\x12QuestionDefinition\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\x12\x0c\n\x04name\x18\x03 \x01(\t\",\n\rQuestionLabel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\r\n\x05label\x18\x02 \x01(\t\"*\n\tFormField\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\"M\n\nDraftBlock\x12\n\n\x02id\x18\x01 \x01(\t\x12\r\n\x05title\x18\x02 \x01(\t\x12\x0c\n\x04text\x18\x03 \x01(\t\x12\x16\n\x0equestion_names\x18\x04 \x03(\t\"-\n\x05Skill\x12\x11\n\tskill_key\x18\x01 \x01(\t\x12\x11\n\tresume_at\x18\x02 \x01(\t\",\n\x08Variable\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x12\n\nvalue_json\x18\x02 \x01(\t\"\xaf\x08\n\x0bStateChange\x12>\n\x13\x65nqueue_tool_output\x18\x01 \x01(\x0b\x32\x1f.turnstore.v1.EnqueueToolOutputH\x00\x12<\n\x12\x63lear_tool_outputs\x18\x02 \x01(\x0b\x32\x1e.turnstore.v1.ClearToolOutputsH\x00\x12H\n\x18set_question_definitions\x18\x03 \x01(\x0b\x32$.turnstore.v1.SetQuestionDefinitionsH\x00\x12@\n\x14store_question_label\x18\x04 \x01(\x0b\x32 .turnstore.v1.StoreQuestionLabelH\x00\x12\x42\n\x15\x63lear_question_labels\x18\x05 \x01(\x0b\x32!.turnstore.v1.ClearQuestionLabelsH\x00\x12\x33\n\x10store_form_field\x18\x06 \x01(\x0b\x32\x17.turnstore.v1.FormFieldH\x00\x12;\n\x12look_up_form_field\x18\x07 \x01(\x0b\x32\x1d.turnstore.v1.LookUpFormFieldH\x00\x12=\n\x12increment_sequence\x18\x08 \x01(\x0b\x32\x1f.turnstore.v1.IncrementSequenceH\x00\x12\x31\n\x0crecord_usage\x18\t \x01(\x0b\x32\x19.turnstore.v1.RecordUsageH\x00\x12\x36\n\x0fput_draft_block\x18\n \x01(\x0b\x32\x1b.turnstore.v1.PutDraftBlockH\x00\x12<\n\x12\x64\x65lete_draft_block\x18\x0b \x01(\x0b\x32\x1e.turnstore.v1.DeleteDraftBlockH\x00\x12(\n\tset_skill\x18\x0c \x01(\x0b\x32\x13.turnstore.v1.SkillH\x00\x12/\n\x0b\x63lear_skill\x18\r \x01(\x0b\x32\x18.turnstore.v1.ClearSkillH\x00\x12\x31\n\x0c\x63\x61ncel_skill\x18\x0e \x01(\x0b\x32\x19.turnstore.v1.CancelSkillH\x00\x12\x42\n\x15\x63lear_skill_cancelled\x18\x0f \x01(\x0b\x32!.turnstore.v1.ClearSkillCancelledH\x00\x12.\n\x0cset_variable\x18\x10 \x01(\x0b\x32\x16.turnstore.v1.VariableH\x00\x12\x37\n\x0f\x64\x65lete_variable\x18\x11 \x01(\x0b\x32\x1c.turnstore.v1.DeleteVariableH\x00\x12\x33\n\rreplace_state\x18\x12 \x01(\x0b\x32\x1a.turnstore.v1.WorkingStateH\x00\x42\x08\n\x06\x63hange\"`\n\x11\x45nqueueToolOutput\x12\x0f\n\x07\x63\x61ll_id\x18\x01 \x01(\t\x12\x0e\n\x04text\x18\x02 \x01(\tH\x00\x12\x0e\n\x04json\x18\x03 \x01(\tH\x00\x12\x10\n\x08is_error\x18\x04 \x01(\x08\x42\x08\n\x06output\"0\n\x10\x43learToolOutputs\x12\x12\n\x05\x63ount\x18\x01 \x01(\rH\x00\x88\x01\x01\x42\x08\n\x06_count\"O\n\x16SetQuestionDefinitions\x12\x35\n\x0b\x64\x65\x66initions\x18\x01 \x03(\x0b\x32 .turnstore.v1.QuestionDefinition\"a\n\x12StoreQuestionLabel\x12\x0c\n\x04name\x18\x01 \x01(\t\x12\x17\n\rpredefined_id\x18\x02 \x01(\tH\x00\x12\x18\n\x0egenerated_text\x18\x03 \x01(\tH\x00\x42\n\n\x08question\"@\n\x0bRecordUsage\x12\"\n\x05usage\x18\x01 \x01(\x0b\x32\x13.turnstore.v1.Usage\x12\r\n\x05model\x18\x02 \x01(\t\"\\\n\rPutDraftBlock\x12\'\n\x05\x62lock\x18\x01 \x01(\x0b\x32\x18.turnstore.v1.DraftBlock\x12\x15\n\x08position\x18\x02 \x01(\rH\x00\x88\x01\x01\x42\x0b\n\t_position\"\x1e\n\x10\x44\x65leteDraftBlock\x12\n\n\x02id\x18\x01 \x01(\t\"\x15\n\x13\x43learQuestionLabels\"\x1f\n\x0fLookUpFormField\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x13\n\x11IncrementSequence\"\x0c\n\nClearSkill\"\r\n\x0b\x43\x61ncelSkill\"\x15\n\x13\x43learSkillCancelled\"\x1e\n\x0e\x44\x65leteVariable\x12\x0c\n\x04name\x18\x01 \x01(\t\"\x95\x01\n\x11StateChangeResult\x12\x17\n\x0fsequence_number\x18\x01 \x01(\x04\x12\x0f\n\x07\x63\x61ll_id\x18\x02 \x01(\t\x12\"\n\x05skill\x18\x03 \x01(\x0b\x32\x13.turnstore.v1.Skill\x12\x12\n\nmessage_id\x18\x04 \x01(\t\x12\r\n\x05label\x18\x05 \x01(\t\x12\x0f\n\x07removed\x18\x06 \x01(\rb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -49,25 +49,35 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_VARIABLE']._serialized_start=826
   _globals['_VARIABLE']._serialized_end=870
   _globals['_STATECHANGE']._serialized_start=873
-  _globals['_STATECHANGE']._serialized_end=1904
-  _globals['_NOARGUMENTS']._serialized_start=1906
-  _globals['_NOARGUMENTS']._serialized_end=1919
-  _globals['_NAMED']._serialized_start=1921
-  _globals['_NAMED']._serialized_end=1942
-  _globals['_ENQUEUETOOLOUTPUT']._serialized_start=1944
-  _globals['_ENQUEUETOOLOUTPUT']._serialized_end=2040
-  _globals['_CLEARTOOLOUTPUTS']._serialized_start=2042
-  _globals['_CLEARTOOLOUTPUTS']._serialized_end=2075
-  _globals['_SETQUESTIONDEFINITIONS']._serialized_start=2077
-  _globals['_SETQUESTIONDEFINITIONS']._serialized_end=2156
-  _globals['_STOREQUESTIONLABEL']._serialized_start=2158
-  _globals['_STOREQUESTIONLABEL']._serialized_end=2255
-  _globals['_RECORDUSAGE']._serialized_start=2257
-  _globals['_RECORDUSAGE']._serialized_end=2321
-  _globals['_PUTDRAFTBLOCK']._serialized_start=2323
-  _globals['_PUTDRAFTBLOCK']._serialized_end=2415
-  _globals['_DELETEDRAFTBLOCK']._serialized_start=2417
-  _globals['_DELETEDRAFTBLOCK']._serialized_end=2447
-  _globals['_STATECHANGERESULT']._serialized_start=2450
-  _globals['_STATECHANGERESULT']._serialized_end=2599
+  _globals['_STATECHANGE']._serialized_end=1944
+  _globals['_ENQUEUETOOLOUTPUT']._serialized_start=1946
+  _globals['_ENQUEUETOOLOUTPUT']._serialized_end=2042
+  _globals['_CLEARTOOLOUTPUTS']._serialized_start=2044
+  _globals['_CLEARTOOLOUTPUTS']._serialized_end=2092
+  _globals['_SETQUESTIONDEFINITIONS']._serialized_start=2094
+  _globals['_SETQUESTIONDEFINITIONS']._serialized_end=2173
+  _globals['_STOREQUESTIONLABEL']._serialized_start=2175
+  _globals['_STOREQUESTIONLABEL']._serialized_end=2272
+  _globals['_RECORDUSAGE']._serialized_start=2274
+  _globals['_RECORDUSAGE']._serialized_end=2338
+  _globals['_PUTDRAFTBLOCK']._serialized_start=2340
+  _globals['_PUTDRAFTBLOCK']._serialized_end=2432
+  _globals['_DELETEDRAFTBLOCK']._serialized_start=2434
+  _globals['_DELETEDRAFTBLOCK']._serialized_end=2464
+  _globals['_CLEARQUESTIONLABELS']._serialized_start=2466
+  _globals['_CLEARQUESTIONLABELS']._serialized_end=2487
+  _globals['_LOOKUPFORMFIELD']._serialized_start=2489
+  _globals['_LOOKUPFORMFIELD']._serialized_end=2520
+  _globals['_INCREMENTSEQUENCE']._serialized_start=2522
+  _globals['_INCREMENTSEQUENCE']._serialized_end=2541
+  _globals['_CLEARSKILL']._serialized_start=2543
+  _globals['_CLEARSKILL']._serialized_end=2555
+  _globals['_CANCELSKILL']._serialized_start=2557
+  _globals['_CANCELSKILL']._serialized_end=2570
+  _globals['_CLEARSKILLCANCELLED']._serialized_start=2572
+  _globals['_CLEARSKILLCANCELLED']._serialized_end=2593
+  _globals['_DELETEVARIABLE']._serialized_start=2595
+  _globals['_DELETEVARIABLE']._serialized_end=2625
+  _globals['_STATECHANGERESULT']._serialized_start=2628
+  _globals['_STATECHANGERESULT']._serialized_end=2777
 # @@protoc_insertion_point(module_scope)

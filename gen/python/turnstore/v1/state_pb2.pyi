@@ -291,7 +291,7 @@ class StateChange(google.protobuf.message.Message):
         """Stores a label under its question name."""
 
     @property
-    def clear_question_labels(self) -> global___NoArguments:
+    def clear_question_labels(self) -> global___ClearQuestionLabels:
         """Removes every label."""
 
     @property
@@ -299,11 +299,11 @@ class StateChange(google.protobuf.message.Message):
         """Stores the call id of a form field."""
 
     @property
-    def look_up_form_field(self) -> global___Named:
+    def look_up_form_field(self) -> global___LookUpFormField:
         """Returns the call id of a form field, in the result's call_id."""
 
     @property
-    def increment_sequence(self) -> global___NoArguments:
+    def increment_sequence(self) -> global___IncrementSequence:
         """Adds one, and returns the new value in the result's sequence_number."""
 
     @property
@@ -323,17 +323,17 @@ class StateChange(google.protobuf.message.Message):
         """Sets the skill in progress."""
 
     @property
-    def clear_skill(self) -> global___NoArguments:
+    def clear_skill(self) -> global___ClearSkill:
         """Ends the skill normally."""
 
     @property
-    def cancel_skill(self) -> global___NoArguments:
+    def cancel_skill(self) -> global___CancelSkill:
         """Ends the skill, returns it in the result and, only if there was one, sets
         skill_cancelled.
         """
 
     @property
-    def clear_skill_cancelled(self) -> global___NoArguments:
+    def clear_skill_cancelled(self) -> global___ClearSkillCancelled:
         """Resets skill_cancelled."""
 
     @property
@@ -341,7 +341,7 @@ class StateChange(google.protobuf.message.Message):
         """Sets a variable."""
 
     @property
-    def delete_variable(self) -> global___Named:
+    def delete_variable(self) -> global___DeleteVariable:
         """Removes a variable, if it is there."""
 
     @property
@@ -355,19 +355,19 @@ class StateChange(google.protobuf.message.Message):
         clear_tool_outputs: global___ClearToolOutputs | None = ...,
         set_question_definitions: global___SetQuestionDefinitions | None = ...,
         store_question_label: global___StoreQuestionLabel | None = ...,
-        clear_question_labels: global___NoArguments | None = ...,
+        clear_question_labels: global___ClearQuestionLabels | None = ...,
         store_form_field: global___FormField | None = ...,
-        look_up_form_field: global___Named | None = ...,
-        increment_sequence: global___NoArguments | None = ...,
+        look_up_form_field: global___LookUpFormField | None = ...,
+        increment_sequence: global___IncrementSequence | None = ...,
         record_usage: global___RecordUsage | None = ...,
         put_draft_block: global___PutDraftBlock | None = ...,
         delete_draft_block: global___DeleteDraftBlock | None = ...,
         set_skill: global___Skill | None = ...,
-        clear_skill: global___NoArguments | None = ...,
-        cancel_skill: global___NoArguments | None = ...,
-        clear_skill_cancelled: global___NoArguments | None = ...,
+        clear_skill: global___ClearSkill | None = ...,
+        cancel_skill: global___CancelSkill | None = ...,
+        clear_skill_cancelled: global___ClearSkillCancelled | None = ...,
         set_variable: global___Variable | None = ...,
-        delete_variable: global___Named | None = ...,
+        delete_variable: global___DeleteVariable | None = ...,
         replace_state: global___WorkingState | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["cancel_skill", b"cancel_skill", "change", b"change", "clear_question_labels", b"clear_question_labels", "clear_skill", b"clear_skill", "clear_skill_cancelled", b"clear_skill_cancelled", "clear_tool_outputs", b"clear_tool_outputs", "delete_draft_block", b"delete_draft_block", "delete_variable", b"delete_variable", "enqueue_tool_output", b"enqueue_tool_output", "increment_sequence", b"increment_sequence", "look_up_form_field", b"look_up_form_field", "put_draft_block", b"put_draft_block", "record_usage", b"record_usage", "replace_state", b"replace_state", "set_question_definitions", b"set_question_definitions", "set_skill", b"set_skill", "set_variable", b"set_variable", "store_form_field", b"store_form_field", "store_question_label", b"store_question_label"]) -> builtins.bool: ...
@@ -375,36 +375,6 @@ class StateChange(google.protobuf.message.Message):
     def WhichOneof(self, oneof_group: typing.Literal["change", b"change"]) -> typing.Literal["enqueue_tool_output", "clear_tool_outputs", "set_question_definitions", "store_question_label", "clear_question_labels", "store_form_field", "look_up_form_field", "increment_sequence", "record_usage", "put_draft_block", "delete_draft_block", "set_skill", "clear_skill", "cancel_skill", "clear_skill_cancelled", "set_variable", "delete_variable", "replace_state"] | None: ...
 
 global___StateChange = StateChange
-
-@typing.final
-class NoArguments(google.protobuf.message.Message):
-    """The arguments of a change that needs none."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    def __init__(
-        self,
-    ) -> None: ...
-
-global___NoArguments = NoArguments
-
-@typing.final
-class Named(google.protobuf.message.Message):
-    """The arguments of a change that needs only a name."""
-
-    DESCRIPTOR: google.protobuf.descriptor.Descriptor
-
-    NAME_FIELD_NUMBER: builtins.int
-    name: builtins.str
-    """Required."""
-    def __init__(
-        self,
-        *,
-        name: builtins.str = ...,
-    ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
-
-global___Named = Named
 
 @typing.final
 class EnqueueToolOutput(google.protobuf.message.Message):
@@ -446,13 +416,15 @@ class ClearToolOutputs(google.protobuf.message.Message):
 
     COUNT_FIELD_NUMBER: builtins.int
     count: builtins.int
-    """The first so many; more than there are drops all."""
+    """Required. The first so many; more than there are drops all."""
     def __init__(
         self,
         *,
-        count: builtins.int = ...,
+        count: builtins.int | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["count", b"count"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_count", b"_count", "count", b"count"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_count", b"_count", "count", b"count"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_count", b"_count"]) -> typing.Literal["count"] | None: ...
 
 global___ClearToolOutputs = ClearToolOutputs
 
@@ -572,6 +544,102 @@ class DeleteDraftBlock(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["id", b"id"]) -> None: ...
 
 global___DeleteDraftBlock = DeleteDraftBlock
+
+@typing.final
+class ClearQuestionLabels(google.protobuf.message.Message):
+    """Asks to remove every label."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ClearQuestionLabels = ClearQuestionLabels
+
+@typing.final
+class LookUpFormField(google.protobuf.message.Message):
+    """The form field to look up."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___LookUpFormField = LookUpFormField
+
+@typing.final
+class IncrementSequence(google.protobuf.message.Message):
+    """Asks for the next sequence number."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___IncrementSequence = IncrementSequence
+
+@typing.final
+class ClearSkill(google.protobuf.message.Message):
+    """Asks to end the skill normally."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ClearSkill = ClearSkill
+
+@typing.final
+class CancelSkill(google.protobuf.message.Message):
+    """Asks to cancel the skill."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___CancelSkill = CancelSkill
+
+@typing.final
+class ClearSkillCancelled(google.protobuf.message.Message):
+    """Asks to reset skill_cancelled."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    def __init__(
+        self,
+    ) -> None: ...
+
+global___ClearSkillCancelled = ClearSkillCancelled
+
+@typing.final
+class DeleteVariable(google.protobuf.message.Message):
+    """The variable to remove."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    NAME_FIELD_NUMBER: builtins.int
+    name: builtins.str
+    """Required."""
+    def __init__(
+        self,
+        *,
+        name: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["name", b"name"]) -> None: ...
+
+global___DeleteVariable = DeleteVariable
 
 @typing.final
 class StateChangeResult(google.protobuf.message.Message):

@@ -111,7 +111,9 @@ class UpdateStateRequest(google.protobuf.message.Message):
     """Fail with CONVERSATION_NOT_FOUND instead of creating it."""
     @property
     def create(self) -> turnstore.v1.conversation_pb2.Conversation:
-        """The settings to use if this creates the conversation."""
+        """The settings to use if this creates the conversation. Its id is empty or
+        the same as conversation_id.
+        """
 
     @property
     def changes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.state_pb2.StateChange]:
@@ -356,17 +358,17 @@ class DeleteSessionResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     DELETED_FIELD_NUMBER: builtins.int
-    CONVERSATIONS_FIELD_NUMBER: builtins.int
+    DELETED_CONVERSATIONS_FIELD_NUMBER: builtins.int
     deleted: builtins.bool
     """False if it was missing."""
-    conversations: builtins.int
+    deleted_conversations: builtins.int
     """How many conversations went with it."""
     def __init__(
         self,
         *,
         deleted: builtins.bool = ...,
-        conversations: builtins.int = ...,
+        deleted_conversations: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["conversations", b"conversations", "deleted", b"deleted"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["deleted", b"deleted", "deleted_conversations", b"deleted_conversations"]) -> None: ...
 
 global___DeleteSessionResponse = DeleteSessionResponse

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/state.proto.
  */
 export const file_turnstore_v1_state: GenFile = /*@__PURE__*/
-  fileDesc("Chh0dXJuc3RvcmUvdjEvc3RhdGUucHJvdG8SDHR1cm5zdG9yZS52MSKiAwoMV29ya2luZ1N0YXRlEj0KFHBlbmRpbmdfdG9vbF9vdXRwdXRzGAEgAygLMh8udHVybnN0b3JlLnYxLlBlbmRpbmdUb29sT3V0cHV0Ej4KFHF1ZXN0aW9uX2RlZmluaXRpb25zGAIgAygLMiAudHVybnN0b3JlLnYxLlF1ZXN0aW9uRGVmaW5pdGlvbhI0Cg9xdWVzdGlvbl9sYWJlbHMYAyADKAsyGy50dXJuc3RvcmUudjEuUXVlc3Rpb25MYWJlbBIsCgtmb3JtX2ZpZWxkcxgEIAMoCzIXLnR1cm5zdG9yZS52MS5Gb3JtRmllbGQSFwoPc2VxdWVuY2VfbnVtYmVyGAUgASgEEi4KDGRyYWZ0X2Jsb2NrcxgGIAMoCzIYLnR1cm5zdG9yZS52MS5EcmFmdEJsb2NrEiIKBXNraWxsGAcgASgLMhMudHVybnN0b3JlLnYxLlNraWxsEhcKD3NraWxsX2NhbmNlbGxlZBgIIAEoCBIpCgl2YXJpYWJsZXMYCSADKAsyFi50dXJuc3RvcmUudjEuVmFyaWFibGUiOAoRUGVuZGluZ1Rvb2xPdXRwdXQSDwoHY2FsbF9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJIj0KElF1ZXN0aW9uRGVmaW5pdGlvbhIKCgJpZBgBIAEoCRINCgVsYWJlbBgCIAEoCRIMCgRuYW1lGAMgASgJIiwKDVF1ZXN0aW9uTGFiZWwSDAoEbmFtZRgBIAEoCRINCgVsYWJlbBgCIAEoCSIqCglGb3JtRmllbGQSDAoEbmFtZRgBIAEoCRIPCgdjYWxsX2lkGAIgASgJIk0KCkRyYWZ0QmxvY2sSCgoCaWQYASABKAkSDQoFdGl0bGUYAiABKAkSDAoEdGV4dBgDIAEoCRIWCg5xdWVzdGlvbl9uYW1lcxgEIAMoCSItCgVTa2lsbBIRCglza2lsbF9rZXkYASABKAkSEQoJcmVzdW1lX2F0GAIgASgJIiwKCFZhcmlhYmxlEgwKBG5hbWUYASABKAkSEgoKdmFsdWVfanNvbhgCIAEoCSKHCAoLU3RhdGVDaGFuZ2USPgoTZW5xdWV1ZV90b29sX291dHB1dBgBIAEoCzIfLnR1cm5zdG9yZS52MS5FbnF1ZXVlVG9vbE91dHB1dEgAEjwKEmNsZWFyX3Rvb2xfb3V0cHV0cxgCIAEoCzIeLnR1cm5zdG9yZS52MS5DbGVhclRvb2xPdXRwdXRzSAASSAoYc2V0X3F1ZXN0aW9uX2RlZmluaXRpb25zGAMgASgLMiQudHVybnN0b3JlLnYxLlNldFF1ZXN0aW9uRGVmaW5pdGlvbnNIABJAChRzdG9yZV9xdWVzdGlvbl9sYWJlbBgEIAEoCzIgLnR1cm5zdG9yZS52MS5TdG9yZVF1ZXN0aW9uTGFiZWxIABI6ChVjbGVhcl9xdWVzdGlvbl9sYWJlbHMYBSABKAsyGS50dXJuc3RvcmUudjEuTm9Bcmd1bWVudHNIABIzChBzdG9yZV9mb3JtX2ZpZWxkGAYgASgLMhcudHVybnN0b3JlLnYxLkZvcm1GaWVsZEgAEjEKEmxvb2tfdXBfZm9ybV9maWVsZBgHIAEoCzITLnR1cm5zdG9yZS52MS5OYW1lZEgAEjcKEmluY3JlbWVudF9zZXF1ZW5jZRgIIAEoCzIZLnR1cm5zdG9yZS52MS5Ob0FyZ3VtZW50c0gAEjEKDHJlY29yZF91c2FnZRgJIAEoCzIZLnR1cm5zdG9yZS52MS5SZWNvcmRVc2FnZUgAEjYKD3B1dF9kcmFmdF9ibG9jaxgKIAEoCzIbLnR1cm5zdG9yZS52MS5QdXREcmFmdEJsb2NrSAASPAoSZGVsZXRlX2RyYWZ0X2Jsb2NrGAsgASgLMh4udHVybnN0b3JlLnYxLkRlbGV0ZURyYWZ0QmxvY2tIABIoCglzZXRfc2tpbGwYDCABKAsyEy50dXJuc3RvcmUudjEuU2tpbGxIABIwCgtjbGVhcl9za2lsbBgNIAEoCzIZLnR1cm5zdG9yZS52MS5Ob0FyZ3VtZW50c0gAEjEKDGNhbmNlbF9za2lsbBgOIAEoCzIZLnR1cm5zdG9yZS52MS5Ob0FyZ3VtZW50c0gAEjoKFWNsZWFyX3NraWxsX2NhbmNlbGxlZBgPIAEoCzIZLnR1cm5zdG9yZS52MS5Ob0FyZ3VtZW50c0gAEi4KDHNldF92YXJpYWJsZRgQIAEoCzIWLnR1cm5zdG9yZS52MS5WYXJpYWJsZUgAEi4KD2RlbGV0ZV92YXJpYWJsZRgRIAEoCzITLnR1cm5zdG9yZS52MS5OYW1lZEgAEjMKDXJlcGxhY2Vfc3RhdGUYEiABKAsyGi50dXJuc3RvcmUudjEuV29ya2luZ1N0YXRlSABCCAoGY2hhbmdlIg0KC05vQXJndW1lbnRzIhUKBU5hbWVkEgwKBG5hbWUYASABKAkiYAoRRW5xdWV1ZVRvb2xPdXRwdXQSDwoHY2FsbF9pZBgBIAEoCRIOCgR0ZXh0GAIgASgJSAASDgoEanNvbhgDIAEoCUgAEhAKCGlzX2Vycm9yGAQgASgIQggKBm91dHB1dCIhChBDbGVhclRvb2xPdXRwdXRzEg0KBWNvdW50GAEgASgNIk8KFlNldFF1ZXN0aW9uRGVmaW5pdGlvbnMSNQoLZGVmaW5pdGlvbnMYASADKAsyIC50dXJuc3RvcmUudjEuUXVlc3Rpb25EZWZpbml0aW9uImEKElN0b3JlUXVlc3Rpb25MYWJlbBIMCgRuYW1lGAEgASgJEhcKDXByZWRlZmluZWRfaWQYAiABKAlIABIYCg5nZW5lcmF0ZWRfdGV4dBgDIAEoCUgAQgoKCHF1ZXN0aW9uIkAKC1JlY29yZFVzYWdlEiIKBXVzYWdlGAEgASgLMhMudHVybnN0b3JlLnYxLlVzYWdlEg0KBW1vZGVsGAIgASgJIlwKDVB1dERyYWZ0QmxvY2sSJwoFYmxvY2sYASABKAsyGC50dXJuc3RvcmUudjEuRHJhZnRCbG9jaxIVCghwb3NpdGlvbhgCIAEoDUgAiAEBQgsKCV9wb3NpdGlvbiIeChBEZWxldGVEcmFmdEJsb2NrEgoKAmlkGAEgASgJIpUBChFTdGF0ZUNoYW5nZVJlc3VsdBIXCg9zZXF1ZW5jZV9udW1iZXIYASABKAQSDwoHY2FsbF9pZBgCIAEoCRIiCgVza2lsbBgDIAEoCzITLnR1cm5zdG9yZS52MS5Ta2lsbBISCgptZXNzYWdlX2lkGAQgASgJEg0KBWxhYmVsGAUgASgJEg8KB3JlbW92ZWQYBiABKA1iBnByb3RvMw", [file_turnstore_v1_usage]);
+  fileDesc("Chh0dXJuc3RvcmUvdjEvc3RhdGUucHJvdG8SDHR1cm5zdG9yZS52MSKiAwoMV29ya2luZ1N0YXRlEj0KFHBlbmRpbmdfdG9vbF9vdXRwdXRzGAEgAygLMh8udHVybnN0b3JlLnYxLlBlbmRpbmdUb29sT3V0cHV0Ej4KFHF1ZXN0aW9uX2RlZmluaXRpb25zGAIgAygLMiAudHVybnN0b3JlLnYxLlF1ZXN0aW9uRGVmaW5pdGlvbhI0Cg9xdWVzdGlvbl9sYWJlbHMYAyADKAsyGy50dXJuc3RvcmUudjEuUXVlc3Rpb25MYWJlbBIsCgtmb3JtX2ZpZWxkcxgEIAMoCzIXLnR1cm5zdG9yZS52MS5Gb3JtRmllbGQSFwoPc2VxdWVuY2VfbnVtYmVyGAUgASgEEi4KDGRyYWZ0X2Jsb2NrcxgGIAMoCzIYLnR1cm5zdG9yZS52MS5EcmFmdEJsb2NrEiIKBXNraWxsGAcgASgLMhMudHVybnN0b3JlLnYxLlNraWxsEhcKD3NraWxsX2NhbmNlbGxlZBgIIAEoCBIpCgl2YXJpYWJsZXMYCSADKAsyFi50dXJuc3RvcmUudjEuVmFyaWFibGUiOAoRUGVuZGluZ1Rvb2xPdXRwdXQSDwoHY2FsbF9pZBgBIAEoCRISCgptZXNzYWdlX2lkGAIgASgJIj0KElF1ZXN0aW9uRGVmaW5pdGlvbhIKCgJpZBgBIAEoCRINCgVsYWJlbBgCIAEoCRIMCgRuYW1lGAMgASgJIiwKDVF1ZXN0aW9uTGFiZWwSDAoEbmFtZRgBIAEoCRINCgVsYWJlbBgCIAEoCSIqCglGb3JtRmllbGQSDAoEbmFtZRgBIAEoCRIPCgdjYWxsX2lkGAIgASgJIk0KCkRyYWZ0QmxvY2sSCgoCaWQYASABKAkSDQoFdGl0bGUYAiABKAkSDAoEdGV4dBgDIAEoCRIWCg5xdWVzdGlvbl9uYW1lcxgEIAMoCSItCgVTa2lsbBIRCglza2lsbF9rZXkYASABKAkSEQoJcmVzdW1lX2F0GAIgASgJIiwKCFZhcmlhYmxlEgwKBG5hbWUYASABKAkSEgoKdmFsdWVfanNvbhgCIAEoCSKvCAoLU3RhdGVDaGFuZ2USPgoTZW5xdWV1ZV90b29sX291dHB1dBgBIAEoCzIfLnR1cm5zdG9yZS52MS5FbnF1ZXVlVG9vbE91dHB1dEgAEjwKEmNsZWFyX3Rvb2xfb3V0cHV0cxgCIAEoCzIeLnR1cm5zdG9yZS52MS5DbGVhclRvb2xPdXRwdXRzSAASSAoYc2V0X3F1ZXN0aW9uX2RlZmluaXRpb25zGAMgASgLMiQudHVybnN0b3JlLnYxLlNldFF1ZXN0aW9uRGVmaW5pdGlvbnNIABJAChRzdG9yZV9xdWVzdGlvbl9sYWJlbBgEIAEoCzIgLnR1cm5zdG9yZS52MS5TdG9yZVF1ZXN0aW9uTGFiZWxIABJCChVjbGVhcl9xdWVzdGlvbl9sYWJlbHMYBSABKAsyIS50dXJuc3RvcmUudjEuQ2xlYXJRdWVzdGlvbkxhYmVsc0gAEjMKEHN0b3JlX2Zvcm1fZmllbGQYBiABKAsyFy50dXJuc3RvcmUudjEuRm9ybUZpZWxkSAASOwoSbG9va191cF9mb3JtX2ZpZWxkGAcgASgLMh0udHVybnN0b3JlLnYxLkxvb2tVcEZvcm1GaWVsZEgAEj0KEmluY3JlbWVudF9zZXF1ZW5jZRgIIAEoCzIfLnR1cm5zdG9yZS52MS5JbmNyZW1lbnRTZXF1ZW5jZUgAEjEKDHJlY29yZF91c2FnZRgJIAEoCzIZLnR1cm5zdG9yZS52MS5SZWNvcmRVc2FnZUgAEjYKD3B1dF9kcmFmdF9ibG9jaxgKIAEoCzIbLnR1cm5zdG9yZS52MS5QdXREcmFmdEJsb2NrSAASPAoSZGVsZXRlX2RyYWZ0X2Jsb2NrGAsgASgLMh4udHVybnN0b3JlLnYxLkRlbGV0ZURyYWZ0QmxvY2tIABIoCglzZXRfc2tpbGwYDCABKAsyEy50dXJuc3RvcmUudjEuU2tpbGxIABIvCgtjbGVhcl9za2lsbBgNIAEoCzIYLnR1cm5zdG9yZS52MS5DbGVhclNraWxsSAASMQoMY2FuY2VsX3NraWxsGA4gASgLMhkudHVybnN0b3JlLnYxLkNhbmNlbFNraWxsSAASQgoVY2xlYXJfc2tpbGxfY2FuY2VsbGVkGA8gASgLMiEudHVybnN0b3JlLnYxLkNsZWFyU2tpbGxDYW5jZWxsZWRIABIuCgxzZXRfdmFyaWFibGUYECABKAsyFi50dXJuc3RvcmUudjEuVmFyaWFibGVIABI3Cg9kZWxldGVfdmFyaWFibGUYESABKAsyHC50dXJuc3RvcmUudjEuRGVsZXRlVmFyaWFibGVIABIzCg1yZXBsYWNlX3N0YXRlGBIgASgLMhoudHVybnN0b3JlLnYxLldvcmtpbmdTdGF0ZUgAQggKBmNoYW5nZSJgChFFbnF1ZXVlVG9vbE91dHB1dBIPCgdjYWxsX2lkGAEgASgJEg4KBHRleHQYAiABKAlIABIOCgRqc29uGAMgASgJSAASEAoIaXNfZXJyb3IYBCABKAhCCAoGb3V0cHV0IjAKEENsZWFyVG9vbE91dHB1dHMSEgoFY291bnQYASABKA1IAIgBAUIICgZfY291bnQiTwoWU2V0UXVlc3Rpb25EZWZpbml0aW9ucxI1CgtkZWZpbml0aW9ucxgBIAMoCzIgLnR1cm5zdG9yZS52MS5RdWVzdGlvbkRlZmluaXRpb24iYQoSU3RvcmVRdWVzdGlvbkxhYmVsEgwKBG5hbWUYASABKAkSFwoNcHJlZGVmaW5lZF9pZBgCIAEoCUgAEhgKDmdlbmVyYXRlZF90ZXh0GAMgASgJSABCCgoIcXVlc3Rpb24iQAoLUmVjb3JkVXNhZ2USIgoFdXNhZ2UYASABKAsyEy50dXJuc3RvcmUudjEuVXNhZ2USDQoFbW9kZWwYAiABKAkiXAoNUHV0RHJhZnRCbG9jaxInCgVibG9jaxgBIAEoCzIYLnR1cm5zdG9yZS52MS5EcmFmdEJsb2NrEhUKCHBvc2l0aW9uGAIgASgNSACIAQFCCwoJX3Bvc2l0aW9uIh4KEERlbGV0ZURyYWZ0QmxvY2sSCgoCaWQYASABKAkiFQoTQ2xlYXJRdWVzdGlvbkxhYmVscyIfCg9Mb29rVXBGb3JtRmllbGQSDAoEbmFtZRgBIAEoCSITChFJbmNyZW1lbnRTZXF1ZW5jZSIMCgpDbGVhclNraWxsIg0KC0NhbmNlbFNraWxsIhUKE0NsZWFyU2tpbGxDYW5jZWxsZWQiHgoORGVsZXRlVmFyaWFibGUSDAoEbmFtZRgBIAEoCSKVAQoRU3RhdGVDaGFuZ2VSZXN1bHQSFwoPc2VxdWVuY2VfbnVtYmVyGAEgASgEEg8KB2NhbGxfaWQYAiABKAkSIgoFc2tpbGwYAyABKAsyEy50dXJuc3RvcmUudjEuU2tpbGwSEgoKbWVzc2FnZV9pZBgEIAEoCRINCgVsYWJlbBgFIAEoCRIPCgdyZW1vdmVkGAYgASgNYgZwcm90bzM", [file_turnstore_v1_usage]);
 
 /**
  * What an assistant needs, beside its history, to carry on. At most 2 MiB.
@@ -357,9 +357,9 @@ export type StateChange = Message<"turnstore.v1.StateChange"> & {
     /**
      * Removes every label.
      *
-     * @generated from field: turnstore.v1.NoArguments clear_question_labels = 5;
+     * @generated from field: turnstore.v1.ClearQuestionLabels clear_question_labels = 5;
      */
-    value: NoArguments;
+    value: ClearQuestionLabels;
     case: "clearQuestionLabels";
   } | {
     /**
@@ -373,17 +373,17 @@ export type StateChange = Message<"turnstore.v1.StateChange"> & {
     /**
      * Returns the call id of a form field, in the result's call_id.
      *
-     * @generated from field: turnstore.v1.Named look_up_form_field = 7;
+     * @generated from field: turnstore.v1.LookUpFormField look_up_form_field = 7;
      */
-    value: Named;
+    value: LookUpFormField;
     case: "lookUpFormField";
   } | {
     /**
      * Adds one, and returns the new value in the result's sequence_number.
      *
-     * @generated from field: turnstore.v1.NoArguments increment_sequence = 8;
+     * @generated from field: turnstore.v1.IncrementSequence increment_sequence = 8;
      */
-    value: NoArguments;
+    value: IncrementSequence;
     case: "incrementSequence";
   } | {
     /**
@@ -421,26 +421,26 @@ export type StateChange = Message<"turnstore.v1.StateChange"> & {
     /**
      * Ends the skill normally.
      *
-     * @generated from field: turnstore.v1.NoArguments clear_skill = 13;
+     * @generated from field: turnstore.v1.ClearSkill clear_skill = 13;
      */
-    value: NoArguments;
+    value: ClearSkill;
     case: "clearSkill";
   } | {
     /**
      * Ends the skill, returns it in the result and, only if there was one, sets
      * skill_cancelled.
      *
-     * @generated from field: turnstore.v1.NoArguments cancel_skill = 14;
+     * @generated from field: turnstore.v1.CancelSkill cancel_skill = 14;
      */
-    value: NoArguments;
+    value: CancelSkill;
     case: "cancelSkill";
   } | {
     /**
      * Resets skill_cancelled.
      *
-     * @generated from field: turnstore.v1.NoArguments clear_skill_cancelled = 15;
+     * @generated from field: turnstore.v1.ClearSkillCancelled clear_skill_cancelled = 15;
      */
-    value: NoArguments;
+    value: ClearSkillCancelled;
     case: "clearSkillCancelled";
   } | {
     /**
@@ -454,9 +454,9 @@ export type StateChange = Message<"turnstore.v1.StateChange"> & {
     /**
      * Removes a variable, if it is there.
      *
-     * @generated from field: turnstore.v1.Named delete_variable = 17;
+     * @generated from field: turnstore.v1.DeleteVariable delete_variable = 17;
      */
-    value: Named;
+    value: DeleteVariable;
     case: "deleteVariable";
   } | {
     /**
@@ -475,42 +475,6 @@ export type StateChange = Message<"turnstore.v1.StateChange"> & {
  */
 export const StateChangeSchema: GenMessage<StateChange> = /*@__PURE__*/
   messageDesc(file_turnstore_v1_state, 8);
-
-/**
- * The arguments of a change that needs none.
- *
- * @generated from message turnstore.v1.NoArguments
- */
-export type NoArguments = Message<"turnstore.v1.NoArguments"> & {
-};
-
-/**
- * Describes the message turnstore.v1.NoArguments.
- * Use `create(NoArgumentsSchema)` to create a new message.
- */
-export const NoArgumentsSchema: GenMessage<NoArguments> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 9);
-
-/**
- * The arguments of a change that needs only a name.
- *
- * @generated from message turnstore.v1.Named
- */
-export type Named = Message<"turnstore.v1.Named"> & {
-  /**
-   * Required.
-   *
-   * @generated from field: string name = 1;
-   */
-  name: string;
-};
-
-/**
- * Describes the message turnstore.v1.Named.
- * Use `create(NamedSchema)` to create a new message.
- */
-export const NamedSchema: GenMessage<Named> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 10);
 
 /**
  * A tool's output. It goes under the head, by the rules of Append.
@@ -561,7 +525,7 @@ export type EnqueueToolOutput = Message<"turnstore.v1.EnqueueToolOutput"> & {
  * Use `create(EnqueueToolOutputSchema)` to create a new message.
  */
 export const EnqueueToolOutputSchema: GenMessage<EnqueueToolOutput> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 11);
+  messageDesc(file_turnstore_v1_state, 9);
 
 /**
  * How much of the queue to drop.
@@ -570,11 +534,11 @@ export const EnqueueToolOutputSchema: GenMessage<EnqueueToolOutput> = /*@__PURE_
  */
 export type ClearToolOutputs = Message<"turnstore.v1.ClearToolOutputs"> & {
   /**
-   * The first so many; more than there are drops all.
+   * Required. The first so many; more than there are drops all.
    *
-   * @generated from field: uint32 count = 1;
+   * @generated from field: optional uint32 count = 1;
    */
-  count: number;
+  count?: number | undefined;
 };
 
 /**
@@ -582,7 +546,7 @@ export type ClearToolOutputs = Message<"turnstore.v1.ClearToolOutputs"> & {
  * Use `create(ClearToolOutputsSchema)` to create a new message.
  */
 export const ClearToolOutputsSchema: GenMessage<ClearToolOutputs> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 12);
+  messageDesc(file_turnstore_v1_state, 10);
 
 /**
  * The predefined questions.
@@ -603,7 +567,7 @@ export type SetQuestionDefinitions = Message<"turnstore.v1.SetQuestionDefinition
  * Use `create(SetQuestionDefinitionsSchema)` to create a new message.
  */
 export const SetQuestionDefinitionsSchema: GenMessage<SetQuestionDefinitions> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 13);
+  messageDesc(file_turnstore_v1_state, 11);
 
 /**
  * A question that was asked.
@@ -647,7 +611,7 @@ export type StoreQuestionLabel = Message<"turnstore.v1.StoreQuestionLabel"> & {
  * Use `create(StoreQuestionLabelSchema)` to create a new message.
  */
 export const StoreQuestionLabelSchema: GenMessage<StoreQuestionLabel> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 14);
+  messageDesc(file_turnstore_v1_state, 12);
 
 /**
  * Usage that belongs to no message, such as a summary's.
@@ -675,7 +639,7 @@ export type RecordUsage = Message<"turnstore.v1.RecordUsage"> & {
  * Use `create(RecordUsageSchema)` to create a new message.
  */
 export const RecordUsageSchema: GenMessage<RecordUsage> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 15);
+  messageDesc(file_turnstore_v1_state, 13);
 
 /**
  * A draft block and its place.
@@ -703,7 +667,7 @@ export type PutDraftBlock = Message<"turnstore.v1.PutDraftBlock"> & {
  * Use `create(PutDraftBlockSchema)` to create a new message.
  */
 export const PutDraftBlockSchema: GenMessage<PutDraftBlock> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 16);
+  messageDesc(file_turnstore_v1_state, 14);
 
 /**
  * The draft block to remove.
@@ -724,7 +688,124 @@ export type DeleteDraftBlock = Message<"turnstore.v1.DeleteDraftBlock"> & {
  * Use `create(DeleteDraftBlockSchema)` to create a new message.
  */
 export const DeleteDraftBlockSchema: GenMessage<DeleteDraftBlock> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 15);
+
+/**
+ * Asks to remove every label.
+ *
+ * @generated from message turnstore.v1.ClearQuestionLabels
+ */
+export type ClearQuestionLabels = Message<"turnstore.v1.ClearQuestionLabels"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.ClearQuestionLabels.
+ * Use `create(ClearQuestionLabelsSchema)` to create a new message.
+ */
+export const ClearQuestionLabelsSchema: GenMessage<ClearQuestionLabels> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 16);
+
+/**
+ * The form field to look up.
+ *
+ * @generated from message turnstore.v1.LookUpFormField
+ */
+export type LookUpFormField = Message<"turnstore.v1.LookUpFormField"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message turnstore.v1.LookUpFormField.
+ * Use `create(LookUpFormFieldSchema)` to create a new message.
+ */
+export const LookUpFormFieldSchema: GenMessage<LookUpFormField> = /*@__PURE__*/
   messageDesc(file_turnstore_v1_state, 17);
+
+/**
+ * Asks for the next sequence number.
+ *
+ * @generated from message turnstore.v1.IncrementSequence
+ */
+export type IncrementSequence = Message<"turnstore.v1.IncrementSequence"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.IncrementSequence.
+ * Use `create(IncrementSequenceSchema)` to create a new message.
+ */
+export const IncrementSequenceSchema: GenMessage<IncrementSequence> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 18);
+
+/**
+ * Asks to end the skill normally.
+ *
+ * @generated from message turnstore.v1.ClearSkill
+ */
+export type ClearSkill = Message<"turnstore.v1.ClearSkill"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.ClearSkill.
+ * Use `create(ClearSkillSchema)` to create a new message.
+ */
+export const ClearSkillSchema: GenMessage<ClearSkill> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 19);
+
+/**
+ * Asks to cancel the skill.
+ *
+ * @generated from message turnstore.v1.CancelSkill
+ */
+export type CancelSkill = Message<"turnstore.v1.CancelSkill"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.CancelSkill.
+ * Use `create(CancelSkillSchema)` to create a new message.
+ */
+export const CancelSkillSchema: GenMessage<CancelSkill> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 20);
+
+/**
+ * Asks to reset skill_cancelled.
+ *
+ * @generated from message turnstore.v1.ClearSkillCancelled
+ */
+export type ClearSkillCancelled = Message<"turnstore.v1.ClearSkillCancelled"> & {
+};
+
+/**
+ * Describes the message turnstore.v1.ClearSkillCancelled.
+ * Use `create(ClearSkillCancelledSchema)` to create a new message.
+ */
+export const ClearSkillCancelledSchema: GenMessage<ClearSkillCancelled> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 21);
+
+/**
+ * The variable to remove.
+ *
+ * @generated from message turnstore.v1.DeleteVariable
+ */
+export type DeleteVariable = Message<"turnstore.v1.DeleteVariable"> & {
+  /**
+   * Required.
+   *
+   * @generated from field: string name = 1;
+   */
+  name: string;
+};
+
+/**
+ * Describes the message turnstore.v1.DeleteVariable.
+ * Use `create(DeleteVariableSchema)` to create a new message.
+ */
+export const DeleteVariableSchema: GenMessage<DeleteVariable> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_state, 22);
 
 /**
  * What one change returned. Fields that it does not set are empty.
@@ -780,5 +861,5 @@ export type StateChangeResult = Message<"turnstore.v1.StateChangeResult"> & {
  * Use `create(StateChangeResultSchema)` to create a new message.
  */
 export const StateChangeResultSchema: GenMessage<StateChangeResult> = /*@__PURE__*/
-  messageDesc(file_turnstore_v1_state, 18);
+  messageDesc(file_turnstore_v1_state, 23);
 
