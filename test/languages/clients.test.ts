@@ -116,7 +116,7 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
 
       const restarted = server.restart();
       write("tool_call", "c1", "echo");
-      for (const unit of json.split("")) write("arguments", unit);
+      for (const unit of json.split("")) write("tool_arguments", unit);
       await restarted;
       await eventually(() => expect(partsSeenLive()).toEqual([prose, call]));
       writer.child.stdin.end();

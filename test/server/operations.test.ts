@@ -72,7 +72,7 @@ describe("settings", () => {
   test.each([
     [["--port", "70000"], {}, "--port must be a port"],
     [["--default-ttl", "30"], {}, "--default-ttl must be a time such as"],
-    [[], { TURNSTORE_CACHE_SIZE: "lots" }, "TURNSTORE_CACHE_SIZE must be a size"],
+    [[], { TURNSTORE_CACHE_BYTES: "lots" }, "TURNSTORE_CACHE_BYTES must be a size"],
     [[], { TURNSTORE_AUTH: "maybe" }, "TURNSTORE_AUTH must be true or false"],
     [[], { TURNSTORE_OPERATOR_TOKEN: "" }, "TURNSTORE_OPERATOR_TOKEN must be 32 or more"],
     [["--operator-token", "short-secret"], {}, "--operator-token must be 32 or more"],
