@@ -509,11 +509,11 @@ function write_turnstore_store_v1_Claim(w: Writer, m: turnstore_store_v1_records
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
-function read_turnstore_store_v1_JournalEntry(r: Reader, end: number): turnstore_store_v1_records.JournalEntry {
-  const m: turnstore_store_v1_records.JournalEntry = { $typeName: "turnstore.store.v1.JournalEntry", recordKeys: [], recordValues: [], addedEntries: [], removedEntries: [] };
+function read_turnstore_store_v1_JournalOutline(r: Reader, end: number): turnstore_store_v1_records.JournalOutline {
+  const m: turnstore_store_v1_records.JournalOutline = { $typeName: "turnstore.store.v1.JournalOutline", recordKeys: [], valueLengths: [], addedEntries: [], removedEntries: [] };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.recordKeys.push(r.string()); break;
-    case 18: m.recordValues.push(r.bytes()); break;
+    case 18: { const last = r.enter(); while (r.at < last) m.valueLengths.push(r.uint32()); r.leave(last); } break;
     case 26: m.addedEntries.push(r.string()); break;
     case 34: m.removedEntries.push(r.string()); break;
     default: r.giveUp();
@@ -522,9 +522,9 @@ function read_turnstore_store_v1_JournalEntry(r: Reader, end: number): turnstore
   return m;
 }
 
-function write_turnstore_store_v1_JournalEntry(w: Writer, m: turnstore_store_v1_records.JournalEntry): void {
+function write_turnstore_store_v1_JournalOutline(w: Writer, m: turnstore_store_v1_records.JournalOutline): void {
   for (const item of m.recordKeys) w.tag(10).string(item);
-  for (const item of m.recordValues) w.tag(18).bytes(item);
+  if (m.valueLengths.length) { const start = w.tag(18).open(); for (const item of m.valueLengths) w.uint32(item); w.close(start); }
   for (const item of m.addedEntries) w.tag(26).string(item);
   for (const item of m.removedEntries) w.tag(34).string(item);
   if (m.$unknown) w.unknown(m.$unknown);
@@ -3424,7 +3424,7 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.store.v1.Tombstone", { read: read_turnstore_store_v1_Tombstone, write: write_turnstore_store_v1_Tombstone }],
   ["turnstore.store.v1.SessionRecord", { read: read_turnstore_store_v1_SessionRecord, write: write_turnstore_store_v1_SessionRecord }],
   ["turnstore.store.v1.Claim", { read: read_turnstore_store_v1_Claim, write: write_turnstore_store_v1_Claim }],
-  ["turnstore.store.v1.JournalEntry", { read: read_turnstore_store_v1_JournalEntry, write: write_turnstore_store_v1_JournalEntry }],
+  ["turnstore.store.v1.JournalOutline", { read: read_turnstore_store_v1_JournalOutline, write: write_turnstore_store_v1_JournalOutline }],
   ["turnstore.v1.CheckRequest", { read: read_turnstore_v1_CheckRequest, write: write_turnstore_v1_CheckRequest }],
   ["turnstore.v1.CheckResponse", { read: read_turnstore_v1_CheckResponse, write: write_turnstore_v1_CheckResponse }],
   ["turnstore.v1.Damage", { read: read_turnstore_v1_Damage, write: write_turnstore_v1_Damage }],

@@ -1,13 +1,16 @@
 import { execFile, execFileSync, spawnSync } from "node:child_process";
 import { randomBytes } from "node:crypto";
-import { readFileSync, statSync } from "node:fs";
+import { readdirSync, readFileSync, statSync } from "node:fs";
 import { promisify } from "node:util";
+import { crc32 } from "node:zlib";
 import fc from "fast-check";
 import { open as openLmdb } from "lmdb";
 import { expect, test } from "vitest";
 import { needs } from "../support/needs.js";
 import { sourceArgs } from "../support/process.js";
 import { bytes, create, creation, everything, open } from "./helpers.js";
+
+const hasPrlimit = needs("prlimit", !spawnSync("prlimit", ["--version"]).error);
 
 /** Throws unless the child ends cleanly, which it does not after an unhandled rejection. */
 const child = (...args: string[]) =>
@@ -26,7 +29,7 @@ test("sees another process's commit without waiting for a turn of the event loop
 });
 
 // A limit on a page boundary fails a write outright, and one inside a page cuts it short.
-test.skipIf(!needs("prlimit", !spawnSync("prlimit", ["--version"]).error)).each([262_144, 263_000])(
+test.skipIf(!hasPrlimit).each([262_144, 263_000])(
   "with room for %i bytes, refuses what does not fit, goes on reading, and recovers",
   async (room) => {
     expect(JSON.parse(child("fill", await create("folder"), String(room)))).toEqual({
@@ -116,25 +119,64 @@ test("a commit that was only in the journal outlives its process", async () => {
   expect(await backend.scan(everything)).toEqual(["0:child"]);
 });
 
-test("opens the tables and the journal as format version 1 lays them out", async () => {
+/** Deletes 0:b, puts "new" under 0:c, adds the entry y and removes x. */
+function journalEntry(): Buffer {
+  const fields = Buffer.from("\x01\n\x030:b\n\x030:c\x12\x02\x00\x03\x1a\x01y\x22\x01x", "latin1");
+  const [checksum, length] = [Buffer.alloc(4), Buffer.from([0, 0, 0, fields.length + 4])];
+  checksum.writeUInt32BE(crc32(fields, crc32("8")));
+  return Buffer.concat([length, checksum, fields, bytes("new"), checksum, fields, length]);
+}
+
+/** A folder as format version 1 lays it out. */
+async function folderWith(entry: Buffer): Promise<string> {
   const path = await create("folder");
   const root = openLmdb({ path, noSubdir: false, pageSize: 4096 });
   const records = root.openDB("records", { encoding: "binary", compression: { threshold: 2000 } });
+  const entries = root.openDB("entries", { encoding: "binary" });
   const journal = root.openDB("journal", { encoding: "binary", useVersions: true });
-  await records.put("0:a", bytes("a".repeat(3000)));
-  await records.put("0:b", bytes("old"));
-  await root.openDB("entries", { encoding: "binary" }).put("x", bytes(""));
-  await journal.put(0, bytes("7"), 8);
-  // Deletes 0:b, puts 0:c, adds the entry y and removes x.
-  await journal.put(8, Buffer.from("\n\x030:b\n\x030:c\x12\x00\x12\x03new\x1a\x01y\x22\x01x", "latin1"), 8);
-  await root.close();
-  const { keyv, backend } = await open(path);
-  expect(await keyv.getMany(["0:a", "0:b", "0:c"])).toEqual([
-    bytes("a".repeat(3000)),
-    undefined,
-    bytes("new"),
+  await Promise.all([
+    records.put("0:a", bytes("a".repeat(3000))),
+    records.put("0:b", bytes("old")),
+    entries.put("x", bytes("")),
+    journal.put(0, bytes(""), 8),
+    journal.put(8, entry, 8),
   ]);
-  expect(await backend.scan(everything)).toEqual(["y"]);
+  await root.close();
+  return path;
+}
+
+test("opens the tables and the journal of format version 1, whichever byte of an outline is damaged", async () => {
+  const whole = journalEntry();
+  const value = whole.indexOf("new");
+  const places = [...whole.keys()].filter((at) => at < value || at >= value + 3);
+  for (const place of [-1, ...places]) {
+    const entry = whole.map((byte, at) => (at === place ? byte ^ 0x82 : byte)) as Buffer;
+    const { keyv, backend } = await open(await folderWith(entry));
+    expect(await keyv.getMany(["0:a", "0:b", "0:c"])).toEqual([
+      bytes("a".repeat(3000)),
+      undefined,
+      bytes("new"),
+    ]);
+    expect(await backend.scan(everything)).toEqual(["y"]);
+    await keyv.disconnect();
+  }
+});
+
+test("a journal entry that cannot be read stops the store, and is never passed over", async () => {
+  const entry = Buffer.from(journalEntry().toString("latin1").replaceAll("0:c", "0:d"), "latin1");
+  await expect(open(await folderWith(entry))).rejects.toThrow("its journal is damaged; restore");
+});
+
+test.skipIf(!hasPrlimit)("with a long journal and little room, loses nothing and can delete", async () => {
+  expect(JSON.parse(child("squeeze", await create("folder")))).toEqual({ lost: 0, deleted: 40 });
+});
+
+test.skipIf(!hasPrlimit)("a backup of a store with no room holds no deleted text either", async () => {
+  const [folder, copy] = [await create("folder"), await create("folder")];
+  expect(child("back up", folder, copy)).toBe("StorageFullError\n");
+  expect(readFileSync(`${copy}/data.mdb`).includes("dropped words")).toBe(false);
+  expect(readdirSync(copy)).toEqual(["data.mdb"]);
+  expect(await (await open(copy)).keyv.get("0:kept")).toEqual(bytes("kept words"));
 });
 
 test("refuses a key that the tables could not take, and goes on", async () => {

@@ -1,14 +1,16 @@
 import { accessSync, constants, existsSync, mkdirSync, realpathSync } from "node:fs";
-import { open as openFile, readdir } from "node:fs/promises";
+import { open as openFile, readdir, rm } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import { open, type RootDatabase } from "lmdb";
-import type { Commit, Range } from "../backend.js";
+import { type Commit, type Range, StorageFullError } from "../backend.js";
 import { Batcher, type Job } from "../batcher.js";
 import { type Driver, LocalDriver, reasonOf } from "../driver.js";
+import { journalDamaged } from "./batch.js";
 import { explainFailure } from "./failure.js";
 import { Journal } from "./journal.js";
 
 const KEY = /^[!-~]{1,1800}$/;
+const TIGHT_MS = 60_000;
 const MOVE = Symbol("move the journal into the tables");
 
 /** A second handle in one process could wait on the main thread for a write lock that the first holds. */
@@ -50,6 +52,10 @@ class FolderDriver extends LocalDriver implements Driver {
     lanes: 1,
     run: (jobs) => this.#write(jobs),
   });
+  /** Another process has written between this one's look and its write. */
+  #raced = false;
+  /** Until then, writes go straight into the tables, where a deletion makes room and does not take it. */
+  #tightUntil = 0;
 
   constructor(path: string) {
     super();
@@ -65,6 +71,12 @@ class FolderDriver extends LocalDriver implements Driver {
       eventTurnBatching: false,
     });
     this.#journal = new Journal(this.#root);
+    try {
+      this.#latest();
+    } catch (error) {
+      void this.#root.close();
+      throw error;
+    }
   }
 
   /** lmdb keeps a snapshot until its next timer, and another process may have committed since. */
@@ -90,30 +102,53 @@ class FolderDriver extends LocalDriver implements Driver {
 
   async #write(jobs: Job<Commit | typeof MOVE, boolean>[]): Promise<void> {
     const commits = jobs.map(({ item }) => item).filter((item) => item !== MOVE);
+    const move = commits.length < jobs.length || performance.now() < this.#tightUntil;
     try {
-      const results = (await this.#apply(commits, commits.length < jobs.length)).values();
+      const results = (await this.#apply(commits, move)).values();
       for (const { item, resolve } of jobs) resolve(item === MOVE || results.next().value === true);
     } catch (error) {
       const failure = await explainFailure(error, this.#path);
+      const lighter = failure instanceof StorageFullError && (await this.#makeDo());
       // Nothing was written, so each may try alone, and one that is too large fails only itself.
-      if (jobs.length === 1) jobs[0]?.reject(failure);
+      if (jobs.length === 1 && !lighter) jobs[0]?.reject(failure);
       else for (const job of jobs) await this.#write([job]);
     }
   }
 
-  /** The first try leaves the main thread free. If another process wins it, the second holds the write lock. */
+  /**
+   * Leaves the main thread free until it has lost a race. From then on it holds the write lock, because
+   * lmdb never frees the values that it compressed for a write that was not made.
+   */
   async #apply(commits: readonly Commit[], move: boolean): Promise<boolean[]> {
-    const { results, done } = this.#latest().write(commits, move);
-    if (await done) return results;
-    return this.#root.childTransaction(() => {
+    if (!this.#raced) {
+      const { results, done } = this.#latest().write(commits, move);
+      if (await done) return results;
+      this.#raced = true;
+    }
+    const { results, done } = await this.#root.childTransaction(() => {
       this.#journal.catchUp();
-      return this.#journal.write(commits, move).results;
+      return this.#journal.write(commits, move);
     });
+    if (!(await done)) throw journalDamaged();
+    return results;
   }
 
-  /** Leaves nothing that was deleted in the journal. On a full disk it stays, and the store is whole with it. */
-  async #emptyJournal(): Promise<void> {
-    await this.#commits.add(MOVE).catch(() => {});
+  /** On a full disk, empties the journal an entry at a time, as far as it can. True if it moved any. */
+  async #makeDo(): Promise<boolean> {
+    this.#tightUntil = performance.now() + TIGHT_MS;
+    let moved = false;
+    try {
+      while (await this.#root.childTransaction(() => this.#journal.moveOldest())) moved = true;
+    } catch (error) {
+      await explainFailure(error, this.#path);
+    }
+    this.#journal.forget();
+    return moved;
+  }
+
+  /** Leaves nothing that was deleted in the journal. False on a full disk; the store is whole either way. */
+  #emptyJournal(): Promise<boolean> {
+    return this.#commits.add(MOVE).catch(() => false);
   }
 
   async scan(range: Range): Promise<string[]> {
@@ -131,10 +166,26 @@ class FolderDriver extends LocalDriver implements Driver {
   async backup(folder: string): Promise<void> {
     makeFolder(resolve(folder));
     if ((await readdir(folder)).length > 0) throw new Error(`The folder ${resolve(folder)} is not empty`);
-    await this.#emptyJournal();
-    await this.#root.backup(resolve(folder), true);
+    if (await this.#emptyJournal()) await this.#root.backup(resolve(folder), true);
+    else await this.#backupByDraft(resolve(folder));
     const copy = await openFile(join(folder, "data.mdb"), "r+");
     await copy.sync().finally(() => copy.close());
+  }
+
+  /** Empties the journal in a first copy, on the disk that has room. */
+  async #backupByDraft(folder: string): Promise<void> {
+    const path = join(folder, "draft");
+    makeFolder(path);
+    try {
+      await this.#root.backup(path, true);
+      const draft = new FolderDriver(path);
+      await draft.#commits
+        .add(MOVE)
+        .then(() => draft.#root.backup(folder, true))
+        .finally(() => draft.#root.close());
+    } finally {
+      await rm(path, { recursive: true });
+    }
   }
 
   async disconnect(): Promise<void> {

@@ -1,16 +1,14 @@
 import type { Database, RootDatabase } from "lmdb";
-import { JournalEntrySchema } from "../../domain/records.js";
-import { decode, encode } from "../../wire/index.js";
 import type { Commit } from "../backend.js";
 import { holds } from "../driver.js";
+import { type Batch, journalDamaged, NOTHING, packBatch, unpackBatch } from "./batch.js";
 import { type Edits, Table } from "./table.js";
 
 /** Moving this much into the tables holds the main thread for a few milliseconds. */
 const JOURNAL_BYTES = 512 * 1024;
 /** A larger batch fills pages of its own, and would only be written twice. */
 const ENTRY_BYTES = 64 * 1024;
-const NOTHING = new Uint8Array(0);
-/** The key whose version is the number of the last write, and whose value is that of the last move. */
+/** The key whose version is the number of the last write. */
 const STATE = 0;
 
 interface Written {
@@ -30,7 +28,8 @@ export class Journal {
   readonly entries: Table;
   readonly #database: Database<Uint8Array, number>;
   #lastWrite = 0;
-  #lastMove = 0;
+  /** The number of the oldest entry, or of the next one if there is none. */
+  #first = 1;
   #bytes = 0;
 
   constructor(root: RootDatabase) {
@@ -44,33 +43,33 @@ export class Journal {
 
   /** Brings the tables up to the present snapshot or transaction. */
   catchUp(): void {
-    const state = this.#database.getEntry(STATE);
-    if (!state?.version || state.version === this.#lastWrite) return;
-    const lastMove = Number(String(state.value));
-    if (lastMove !== this.#lastMove) {
-      this.records.journaled.clear();
-      this.entries.journaled.clear();
-      this.#bytes = 0;
-      this.#lastWrite = this.#lastMove = lastMove;
-    }
-    for (; this.#lastWrite < state.version; this.#lastWrite++) {
-      const bytes = this.#database.getBinary(this.#lastWrite + 1);
-      if (!bytes) throw new Error("The folder's journal has lost an entry");
-      this.#take(bytes);
+    const lastWrite = this.#database.getEntry(STATE)?.version ?? 0;
+    if (lastWrite === this.#lastWrite) return;
+    const [first = lastWrite + 1] = this.#database.getKeys({ start: STATE + 1, limit: 1 });
+    if (first !== this.#first) this.#startAt(first);
+    while (this.#lastWrite < lastWrite) {
+      const bytes = this.#entry(this.#lastWrite + 1);
+      const { records, entries } = unpackBatch(this.#lastWrite + 1, bytes);
+      for (const [key, value] of records) this.records.journaled.set(key, value);
+      for (const [entry, value] of entries) this.entries.journaled.set(entry, value);
+      this.#bytes += bytes.length;
+      this.#lastWrite++;
     }
   }
 
-  #take(bytes: Uint8Array): void {
-    const { recordKeys, recordValues, addedEntries, removedEntries } = decode(
-      JournalEntrySchema,
-      new Uint8Array(bytes.buffer, bytes.byteOffset, bytes.length),
-    );
-    for (const [at, key] of recordKeys.entries()) {
-      this.records.journaled.set(key, recordValues[at]?.length ? recordValues[at] : null);
-    }
-    for (const entry of addedEntries) this.entries.journaled.set(entry, NOTHING);
-    for (const entry of removedEntries) this.entries.journaled.set(entry, null);
-    this.#bytes += bytes.length;
+  /** Forgets the entries in memory, so that `catchUp` takes them anew. */
+  #startAt(first: number): void {
+    this.records.journaled.clear();
+    this.entries.journaled.clear();
+    this.#bytes = 0;
+    this.#first = first;
+    this.#lastWrite = first - 1;
+  }
+
+  #entry(number: number): Buffer {
+    const bytes = this.#database.getBinary(number);
+    if (!bytes) throw journalDamaged();
+    return bytes;
   }
 
   /** Writes each commit that holds as of the last `catchUp`. With `move`, it also empties the journal. */
@@ -96,9 +95,9 @@ export class Journal {
     if (bytes === 0 && !(moves && this.#bytes > 0)) return { results, done: Promise.resolve(true) };
     const number = this.#lastWrite + 1;
     const write = (): void => {
-      if (moves) this.#move(records, entries);
-      else void this.#database.put(number, entryOf(records, entries), number);
-      void this.#database.put(STATE, Buffer.from(String(moves ? number : this.#lastMove)), number);
+      if (moves) this.#move({ records, entries });
+      else void this.#database.put(number, packBatch(number, { records, entries }), number);
+      void this.#database.put(STATE, NOTHING, number);
     };
     const done =
       number === 1
@@ -107,21 +106,27 @@ export class Journal {
     return { results, done };
   }
 
-  #move(records: Edits, entries: Edits): void {
-    this.records.write(records);
-    this.entries.write(entries);
-    for (let number = this.#lastMove + 1; number <= this.#lastWrite; number++)
-      void this.#database.remove(number);
+  #move({ records, entries }: Batch): void {
+    this.records.write(records, true);
+    this.entries.write(entries, true);
+    for (let number = this.#first; number <= this.#lastWrite; number++) void this.#database.remove(number);
   }
-}
 
-function entryOf(records: Edits, entries: Edits): Uint8Array {
-  const names = [...entries.keys()];
-  return encode(JournalEntrySchema, {
-    $typeName: "turnstore.store.v1.JournalEntry",
-    recordKeys: [...records.keys()],
-    recordValues: [...records.values()].map((value) => value ?? NOTHING),
-    addedEntries: names.filter((name) => entries.get(name)),
-    removedEntries: names.filter((name) => !entries.get(name)),
-  });
+  /**
+   * In the open transaction, moves the oldest entry alone, which needs far less room than moving all. False
+   * if there is none. It takes no number, because what any process holds in memory stays true.
+   */
+  moveOldest(): boolean {
+    const [number] = this.#database.getKeys({ start: STATE + 1, limit: 1 });
+    if (number === undefined) return false;
+    const { records, entries } = unpackBatch(number, this.#entry(number));
+    this.records.write(records, false);
+    this.entries.write(entries, false);
+    return this.#database.removeSync(number);
+  }
+
+  /** After `moveOldest`, so that a later move does not write the same again. */
+  forget(): void {
+    this.#startAt(1);
+  }
 }

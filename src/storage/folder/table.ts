@@ -32,9 +32,10 @@ export class Table {
     return (reverse ? page.sort().reverse() : page.sort()).slice(0, limit);
   }
 
-  /** Queues what is journaled, and then `edits`. The block that they are in tells how it went. */
-  write(edits: Edits): void {
-    for (const [key, value] of this.journaled) if (!edits.has(key)) this.#set(key, value);
+  /** Queues `edits`, after what is journaled if asked. The block that they are in tells how it went. */
+  write(edits: Edits, withJournaled: boolean): void {
+    for (const [key, value] of withJournaled ? this.journaled : [])
+      if (!edits.has(key)) this.#set(key, value);
     for (const [key, value] of edits) this.#set(key, value);
   }
 
