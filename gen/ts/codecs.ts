@@ -323,12 +323,13 @@ function write_turnstore_store_v1_State(w: Writer, m: turnstore_store_v1_records
 }
 
 function read_turnstore_store_v1_LogEntry(r: Reader, end: number): turnstore_store_v1_records.LogEntry {
-  const m: turnstore_store_v1_records.LogEntry = { $typeName: "turnstore.store.v1.LogEntry", after: 0, added: 0, ended: [] };
+  const m: turnstore_store_v1_records.LogEntry = { $typeName: "turnstore.store.v1.LogEntry", after: 0, added: 0, ended: [], addedHead: false };
   while (r.at < end) switch (r.uint32()) {
     case 10: if (m.event) r.giveUp(); m.event = read_turnstore_v1_Event(r, r.enter()); break;
     case 16: m.after = r.uint32(); break;
     case 24: m.added = r.uint32(); break;
     case 34: { const last = r.enter(); while (r.at < last) m.ended.push(r.uint32()); r.leave(last); } break;
+    case 40: m.addedHead = r.bool(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -340,6 +341,7 @@ function write_turnstore_store_v1_LogEntry(w: Writer, m: turnstore_store_v1_reco
   if (m.after) w.tag(16).uint32(m.after);
   if (m.added) w.tag(24).uint32(m.added);
   if (m.ended.length) { const start = w.tag(34).open(); for (const item of m.ended) w.uint32(item); w.close(start); }
+  if (m.addedHead) w.tag(40).bool(m.addedHead);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 

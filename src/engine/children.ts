@@ -47,7 +47,10 @@ export async function laterChildren(tree: Tree, first: number, last: number): Pr
   const byParent = new Map<number, number[]>();
   for await (const keys of tree.view.keys({ after, before })) {
     for (const key of keys) {
-      const [parent = 0, child = 0] = key.slice(-17).split("/").map(numberOf);
+      const [parent = 0, child = 0] = key
+        .slice(-2 * ordinal(0).length - 1)
+        .split("/")
+        .map(numberOf);
       if (child > head.lastSlot) continue;
       const children = byParent.get(parent) ?? [];
       byParent.set(parent, children);

@@ -106,14 +106,18 @@ export class Draft extends View {
 
   endVersion(): void {
     const { head, event, ended, sizeBefore: after } = this;
-    event.headId = head.leaf?.id ?? "";
+    const added = this.tree.size - after;
+    const addedHead =
+      added > 0 && head.leaf !== undefined && this.tree.positionOf(head.leaf) === after + added;
+    event.headId = addedHead ? "" : (head.leaf?.id ?? "");
     event.time = timestampOfMs(this.now);
     const entry: LogEntry = {
       $typeName: "turnstore.store.v1.LogEntry",
       event,
       ended,
       after,
-      added: this.tree.size - after,
+      added,
+      addedHead,
     };
     this.put(treeKeys.event(head.tree, head.version), encode(LogEntrySchema, entry));
   }

@@ -60,13 +60,20 @@ async function* messagesOf(
   for await (const records of tree.readStored({ from, to: after + added })) yield* records;
 }
 
+async function idAt(tree: Tree, position: number): Promise<string> {
+  const [slot = 0] = await tree.slotsAt({ from: position, to: position });
+  return (await tree.at(slot)).node.id;
+}
+
 async function eventFrame(view: View, version: number, skipped: number): Promise<Frame> {
   const { uid, tree } = view.head;
   const [entry = create(LogEntrySchema)] = await logEntries(view, version, version);
   const name = { uid, version: BigInt(version) };
+  const event = entry.event ?? create(EventSchema);
   const last = encode(EventSchema, {
-    ...(entry.event ?? create(EventSchema)),
+    ...event,
     ...name,
+    headId: entry.addedHead ? await idAt(new Tree(view), entry.after + entry.added) : event.headId,
     cursor: tokenOf(tree, version),
   });
   const budget = new PageBudget();

@@ -13,14 +13,14 @@ function idOfSegment(text: string): string {
 }
 
 /** A number whose text sorts as it does. */
-export const ordinal = (value: number): string => value.toString(16).padStart(8, "0");
+export const ordinal = (value: number): string => value.toString(32).padStart(7, "0");
+
+export const numberOf = (text: string): number => Number.parseInt(text, 32);
 
 const HALF = 2 ** 28;
-/** The same for a time. Two halves, because V8 prints small integers far faster. */
+/** The same for a time, in hex. Two halves, because V8 prints small integers far faster. */
 export const instant = (time: number): string =>
   (Math.floor(time / HALF) + HALF).toString(16).slice(1) + ((time % HALF) + HALF).toString(16).slice(1);
-
-export const numberOf = (text: string): number => Number.parseInt(text, 16);
 
 /** The bounds of everything that begins with a prefix. */
 export function under(prefix: string): { after: string; before: string } {
@@ -130,7 +130,14 @@ export interface Entry {
 export function parseEntry(entry: string): Entry {
   const [index = "", tenant = "", scope = "", time = "", id = "", ...tail] = entry.split("/");
   const userId = scope.startsWith("u") ? idOfSegment(scope.slice(1)) : undefined;
-  return { index, tenant: idOfSegment(tenant), userId, time: numberOf(time), id: idOfSegment(id), tail };
+  return {
+    index,
+    tenant: idOfSegment(tenant),
+    userId,
+    time: Number.parseInt(time, 16),
+    id: idOfSegment(id),
+    tail,
+  };
 }
 
 /** The sweeper's work list, over all tenants, by the time at which each item is due. */

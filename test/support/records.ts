@@ -16,4 +16,4 @@ export function allEntries(keyv: Keyv): Promise<string[]> {
   return backendOf(keyv).scan({ after: "!", before: "~", limit });
 }
 
-export const isMessageKey = (key: string) => /\/m[0-9a-f]{8}$/.test(key);
+export const isMessageKey = (key: string) => /\/m[0-9a-v]{7}$/.test(key);
