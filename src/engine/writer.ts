@@ -86,13 +86,15 @@ export class Writer {
     this.#parts = parts;
   }
 
-  submit<Result>(
-    address: Address,
-    decide: Decide<Result>,
-    progress: Progress = { failed: false },
-  ): Promise<Result> {
+  /** Only the writes of a stream come with their `progress`. */
+  submit<Result>(address: Address, decide: Decide<Result>, progress?: Progress): Promise<Result> {
     return new Promise((resolve, reject) => {
-      const job = { decide, progress, resolve: resolve as Job["resolve"], reject };
+      const job = {
+        decide,
+        progress: progress ?? { failed: false },
+        resolve: resolve as Job["resolve"],
+        reject,
+      };
       const waiting = this.#queues.get(address.key);
       if (waiting) {
         waiting.push(job);
@@ -100,7 +102,7 @@ export class Writer {
       }
       const queue = [job];
       this.#queues.set(address.key, queue);
-      void this.#drain(address, queue);
+      void this.#drain(address, queue, progress !== undefined);
     });
   }
 
@@ -129,9 +131,11 @@ export class Writer {
     while (this.#queues.size > 0) await new Promise<void>((resolve) => this.#awaitingIdle.push(resolve));
   }
 
-  async #drain(address: Address, queue: Job[]): Promise<void> {
-    // Even with no wait, this lets the rest of a frame of writes join the first.
-    await this.#parts.pace.turn();
+  async #drain(address: Address, queue: Job[], streamed: boolean): Promise<void> {
+    // Lets the rest of a frame of writes join the first.
+    await undefined;
+    const turn = this.#parts.pace.turn(streamed ? queue.length : undefined);
+    if (turn) await turn;
     while (queue.length > 0) queue.splice(0, await this.#run(address, queue.slice(0, MOST_JOBS), false));
     this.#queues.delete(address.key);
     if (this.#queues.size === 0) for (const resolve of this.#awaitingIdle.splice(0)) resolve();
