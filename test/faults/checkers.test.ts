@@ -4,6 +4,7 @@ import { type Commit, StorageFullError } from "../../src/storage/backend.js";
 import { seal, unseal } from "../../src/storage/envelope.js";
 import { conversationAddress } from "../../src/storage/layout.js";
 import { MemoryDriver } from "../../src/storage/memory.js";
+import { Random } from "../support/random.js";
 import { isMessageKey } from "../support/records.js";
 import { type Guarantee, violations } from "./checkers/index.js";
 import { simulate, underFire, type World } from "./harness/simulation.js";
@@ -78,10 +79,11 @@ function readsFromALaggingCopy() {
 }
 
 function mixesUpTenants() {
-  const slips = everyNth(2);
+  // Not every second read: a loop that reads twice would be lied to for ever.
+  const random = new Random(1);
   return misreading(async (key, value, read) => {
     const id = /:h\/two\/(.+)/.exec(key)?.[1];
-    const other = id && slips() && conversationAddress("one", id).key;
+    const other = id && random.chance(0.5) && conversationAddress("one", id).key;
     const theirs = other && (await read(other));
     return theirs ? seal(key, unseal(other, theirs), true) : value;
   });
