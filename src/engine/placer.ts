@@ -100,8 +100,8 @@ export class Placer {
   async place(field: string, given: Message, options: PlaceOptions = {}): Promise<MessageRecord> {
     const draft = this.#draft;
     const { head } = draft;
-    const placed = given.parentId || given.newRoot || given.sidechain;
-    const parent = placed ? await this.#parentOf(field, given) : head.leaf;
+    const namesPlace = given.parentId || given.newRoot || given.sidechain;
+    const parent = namesPlace ? await this.#parentOf(field, given) : head.leaf;
     if (parent && !given.sidechain) checkMainParent(field, parent);
 
     const slot = ++head.lastSlot;

@@ -134,8 +134,7 @@ export class Writer {
   async #drain(address: Address, queue: Job[], streamed: boolean): Promise<void> {
     // Lets the rest of a frame of writes join the first.
     await undefined;
-    const turn = this.#parts.pace.turn(streamed ? queue.length : undefined);
-    if (turn) await turn;
+    await this.#parts.pace.turn(streamed ? queue.length : undefined);
     while (queue.length > 0) queue.splice(0, await this.#run(address, queue.slice(0, MOST_JOBS), false));
     this.#queues.delete(address.key);
     if (this.#queues.size === 0) for (const resolve of this.#awaitingIdle.splice(0)) resolve();

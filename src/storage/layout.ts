@@ -18,7 +18,7 @@ export const ordinal = (value: number): string => value.toString(32).padStart(7,
 export const numberOf = (text: string): number => Number.parseInt(text, 32);
 
 const HALF = 2 ** 28;
-/** The same for a time, in hex. Two halves, because V8 prints small integers far faster. */
+/** A time whose text sorts as it does, in hex. Two halves, because V8 prints small integers far faster. */
 export const instant = (time: number): string =>
   (Math.floor(time / HALF) + HALF).toString(16).slice(1) + ((time % HALF) + HALF).toString(16).slice(1);
 
@@ -52,7 +52,9 @@ export const uidOfTree = (tree: string): string => tree.split(".")[0] ?? tree;
 
 const space = (name: string): string => `${name.charAt(0)}:${name.slice(1)}`;
 
-const SHORT_ID = /^[\w.-]{1,26}$/;
+/** A short id stays as it is, so that ids which count up are written next to each other. */
+const requestSegment = (id: string): string =>
+  /^[\w.-]{1,26}$/.test(id) ? id : `~${hash("sha256", id, "base64url").slice(0, 16)}`;
 
 /** Records that last as long as one life of a conversation. */
 export const lifeKeys = {
@@ -60,9 +62,7 @@ export const lifeKeys = {
   settings: (uid: string) => `${space(uid)}+c`,
   state: (uid: string) => `${space(uid)}+s`,
   lostRun: (uid: string, runId: string) => `${space(uid)}+l${segment(runId)}`,
-  /** A short id stays as it is, so that ids which count up are written next to each other. */
-  outcome: (uid: string, requestId: string) =>
-    `${space(uid)}+r${SHORT_ID.test(requestId) ? requestId : `~${hash("sha256", requestId, "base64url").slice(0, 16)}`}`,
+  outcome: (uid: string, requestId: string) => `${space(uid)}+r${requestSegment(requestId)}`,
 };
 
 /** Records of one tree. Branches read its messages and ids; the kinds that sort before those are its own. */

@@ -77,7 +77,7 @@ export function prepareAppend(core: Core, request: AppendRequest, caller: Caller
     expected: request,
     creates: creationOf(request),
     async apply(draft) {
-      if (request.runId || draft.head.runs.length > 0) await admit(draft, request, changesMainChain);
+      await admit(draft, request, changesMainChain);
       if (messages.length > 0) checkTakesMessages(draft);
       if (fields) await keepProviderFields(draft, fields);
       const records = await new Placer(draft).placeAll(messages, fieldOf);

@@ -140,6 +140,7 @@ class FolderDriver extends LocalDriver implements Driver {
     try {
       while (await this.#root.childTransaction(() => this.#journal.moveOldest())) moved = true;
     } catch (error) {
+      // Only to handle the second promise that lmdb rejects.
       await explainFailure(error, this.#path);
     }
     this.#journal.forget();

@@ -45,7 +45,7 @@ export class Journal {
   catchUp(): void {
     const lastWrite = this.#database.getEntry(STATE)?.version ?? 0;
     if (lastWrite === this.#lastWrite) return;
-    const [first = lastWrite + 1] = this.#database.getKeys({ start: STATE + 1, limit: 1 });
+    const first = this.#oldest() ?? lastWrite + 1;
     if (first !== this.#first) this.#startAt(first);
     while (this.#lastWrite < lastWrite) {
       const bytes = this.#entry(this.#lastWrite + 1);
@@ -64,6 +64,11 @@ export class Journal {
     this.#bytes = 0;
     this.#first = first;
     this.#lastWrite = first - 1;
+  }
+
+  #oldest(): number | undefined {
+    const [number] = this.#database.getKeys({ start: STATE + 1, limit: 1 });
+    return number;
   }
 
   #entry(number: number): Buffer {
@@ -117,7 +122,7 @@ export class Journal {
    * if there is none. It takes no number, because what any process holds in memory stays true.
    */
   moveOldest(): boolean {
-    const [number] = this.#database.getKeys({ start: STATE + 1, limit: 1 });
+    const number = this.#oldest();
     if (number === undefined) return false;
     const { records, entries } = unpackBatch(number, this.#entry(number));
     this.records.write(records, false);
