@@ -7,6 +7,7 @@ export default defineConfig({
   ssr: { resolve: { conditions } },
   test: {
     include: ["test/**/*.test.ts"],
+    globalSetup: "test/support/build.ts",
     // Most tests wait on a socket or a child process, so a worker for each core is not too many.
     maxWorkers: "100%",
     testTimeout: 60_000,

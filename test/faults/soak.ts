@@ -1,5 +1,5 @@
 // Too long for the suite: many kills, then a long load on one process, whose memory must stay flat.
-// npm run soak -- [--kills 200] [--minutes 10] [--seed N] [--from-source]
+// npm run soak -- [--kills 200] [--minutes 10] [--seed N]
 import { setTimeout as sleep } from "node:timers/promises";
 import { parseArgs } from "node:util";
 import { Random } from "../support/random.js";
@@ -23,7 +23,6 @@ const { values } = parseArgs({
     kills: { type: "string", default: "200" },
     minutes: { type: "string", default: "10" },
     seed: { type: "string", default: String(Date.now() % 1e9) },
-    "from-source": { type: "boolean", default: false },
   },
 });
 
@@ -87,7 +86,7 @@ async function endure(fleet: Fleet, minutes: number): Promise<void> {
 
 const [kills, minutes, seed] = [Math.ceil(numberOf("kills")), numberOf("minutes"), numberOf("seed")];
 const folder = await createFolder();
-const options = { store: folder.url, built: !values["from-source"], args: ["--cache-bytes", CACHE_SIZE] };
+const options = { store: folder.url, args: ["--cache-bytes", CACHE_SIZE] };
 const fleet = new Fleet(options, new Random(seed));
 console.log(`Seed ${seed}. The store is ${folder.url}, and stays there if this fails.`);
 try {

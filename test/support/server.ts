@@ -1,13 +1,11 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
-import { cliArgs, projectRoot } from "./process.js";
+import { cliArgs } from "./process.js";
 
 export interface SpawnOptions {
   store: string;
   port?: number;
   grpcPort?: number;
-  /** Run dist/, which starts faster, in place of the source. Build it first. */
-  built?: boolean;
   args?: string[];
   env?: Record<string, string | undefined>;
 }
@@ -31,14 +29,13 @@ process.once("exit", () => {
   for (const child of running) child.kill("SIGKILL");
 });
 
-async function start({ store, port = 0, grpcPort = 0, args = [], env, built }: SpawnOptions) {
+async function start({ store, port = 0, grpcPort = 0, args = [], env }: SpawnOptions) {
   const inherited = Object.entries(process.env).filter(([name]) => !name.startsWith("TURNSTORE_"));
   const serve = ["serve", "--store", store, "--port", String(port), "--grpc-port", String(grpcPort), ...args];
-  const child = spawn(
-    process.execPath,
-    built ? [`${projectRoot}dist/src/cli/main.js`, ...serve] : cliArgs(...serve),
-    { env: { ...Object.fromEntries(inherited), ...env }, stdio: ["ignore", "pipe", "pipe"] },
-  );
+  const child = spawn(process.execPath, cliArgs(...serve), {
+    env: { ...Object.fromEntries(inherited), ...env },
+    stdio: ["ignore", "pipe", "pipe"],
+  });
   running.add(child);
   const exited = once(child, "close").then(() => {
     running.delete(child);

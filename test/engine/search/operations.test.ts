@@ -11,7 +11,7 @@ import { MemoryDriver } from "../../../src/storage/memory.js";
 import { loadStore, NOW } from "../../behaviour/stored-format.js";
 import { meddledWith } from "../../faults/harness/faulty-store.js";
 import { backUp } from "../../faults/harness/restore.js";
-import { projectRoot, sourceArgs } from "../../support/process.js";
+import { projectRoot } from "../../support/process.js";
 import { sql, storeKind, storeKinds, uniqueName } from "../../support/stores.js";
 import { engines, nameOf, ownServer, placeFor } from "./support.js";
 
@@ -64,7 +64,7 @@ describe("with no setting", () => {
       do page = await client.searchMessages({ query: "hello" });
       while (page.indexBehind);
       console.log(page.hits[0].snippet);`;
-    const args = [...sourceArgs("").slice(0, -1), "--input-type=module", "--eval", script];
+    const args = ["--input-type=module", "--eval", script];
     const options = { cwd: projectRoot, timeout: 40_000 };
     expect((await promisify(execFile)(process.execPath, args, options)).stdout).toBe("hello\n");
   });
