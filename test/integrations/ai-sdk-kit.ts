@@ -2,9 +2,12 @@ import { vi } from "vitest";
 import { z } from "zod";
 import * as errors from "../../src/client/errors.js";
 import * as client from "../../src/client/index.js";
+import { needs } from "../support/needs.js";
 
 /** The packages to test against. The current major needs Node 22. */
-export const sdkPackages = Number.parseInt(process.versions.node, 10) >= 22 ? ["ai", "ai7"] : ["ai"];
+export const sdkPackages = needs("Node 22, for AI SDK 7", Number.parseInt(process.versions.node, 10) >= 22)
+  ? ["ai", "ai7"]
+  : ["ai"];
 
 const usage = {
   inputTokens: { total: 10, noCache: 6, cacheRead: 4, cacheWrite: 0 },
