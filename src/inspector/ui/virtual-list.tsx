@@ -1,14 +1,7 @@
-import {
-  elementScroll,
-  observeElementOffset,
-  observeElementRect,
-  type VirtualItem,
-  Virtualizer,
-} from "@tanstack/virtual-core";
+import { useVirtualizer, type VirtualItem } from "@tanstack/react-virtual";
 import type { ComponentChildren, VNode } from "preact";
 import { useCallback, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { remembered } from "../model/history.js";
-import { useRedraw } from "./hooks.js";
 import { useKeys } from "./keys.js";
 
 interface Props<Item> {
@@ -49,7 +42,6 @@ const followThreshold = 40;
 export function VirtualList<Item>(props: Props<Item>): VNode {
   const { items, keyOf, followEnd, target } = props;
   const scroller = useRef<HTMLElement>(null);
-  const redraw = useRedraw();
   const found = target && target.index >= 0 ? target : undefined;
   const [restored] = useState(() => {
     const { position } = savedScroll(props.scrollKey);
@@ -62,7 +54,10 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     setClicks((count) => count + 1);
     setTimeout(() => setClicks((count) => count - 1), 500);
   };
-  const options = {
+  // Declared first, so that it runs while the virtualizer is still attached.
+  const onUnmount = useRef(() => {});
+  useLayoutEffect(() => () => onUnmount.current(), []);
+  const list = useVirtualizer<HTMLElement, HTMLElement>({
     count: items.length,
     getScrollElement: () => scroller.current,
     getItemKey: useCallback((index: number) => keyOf(items[index] as Item), [items]),
@@ -73,21 +68,12 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     paddingEnd: 24,
     scrollPaddingStart: 8,
     scrollPaddingEnd: 8,
-    anchorTo: followEnd ? ("end" as const) : ("start" as const),
+    anchorTo: followEnd ? "end" : "start",
     followOnAppend: followEnd,
     scrollEndThreshold: clicks > 0 ? -1 : followThreshold,
-    scrollToFn: elementScroll,
-    observeElementRect,
-    observeElementOffset,
-    onChange: redraw,
-  };
-  const [list] = useState(() => new Virtualizer<HTMLElement, HTMLElement>(options));
-  list.setOptions(options);
-  // Declared first, so that it runs while the virtualizer is still attached.
-  const onUnmount = useRef(() => {});
-  useLayoutEffect(() => () => onUnmount.current(), []);
-  useLayoutEffect(() => list._didMount(), []);
-  useLayoutEffect(() => list._willUpdate());
+    // Preact draws before the next paint anyway.
+    useFlushSync: false,
+  });
 
   const rowAt = (index: number) => scroller.current?.querySelector(`[data-index="${index}"]`);
   /** The row being scrolled to. The next j or k steps from it. */
