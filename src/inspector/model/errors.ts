@@ -1,6 +1,7 @@
 import { Code, ErrorReason, hasReason, TurnstoreError } from "../../client/index.js";
 
-const retryPauseMs = 2000;
+const firstPauseMs = 250;
+const longestPauseMs = 2000;
 const temporaryCodes = [Code.Unavailable, Code.Internal, Code.Unknown, Code.DeadlineExceeded];
 
 export const isMissing = (error: unknown): boolean => hasReason(error, ErrorReason.CONVERSATION_NOT_FOUND);
@@ -16,14 +17,14 @@ export async function retrying(
   task: () => Promise<void>,
   onError: (error: unknown) => void,
 ): Promise<void> {
-  while (!signal.aborted) {
+  for (let pauseMs = firstPauseMs; !signal.aborted; pauseMs = Math.min(pauseMs * 2, longestPauseMs)) {
     try {
       return await task();
     } catch (error) {
       if (signal.aborted) return;
       onError(error);
       if (!isTemporary(error)) return;
-      await new Promise((resolve) => setTimeout(resolve, retryPauseMs));
+      await new Promise((resolve) => setTimeout(resolve, pauseMs));
     }
   }
 }
