@@ -37,22 +37,13 @@ export interface Calls
   ): AsyncGenerator<WatchConversationsResponse, void>;
 }
 
-const redactionCounts = new WeakMap<Calls, number>();
-
-/** How many redactions a client has sent. One may reach any branch, so it outdates what every handle has loaded. */
-export const redactionsSent = (calls: Calls): number => redactionCounts.get(calls) ?? 0;
-
 export function callsOf(dispatcher: Dispatcher, cacheBytes = 32 * 1024 * 1024): Calls {
   const conversations = rpcsOf(dispatcher, ConversationService);
   const cache = new ChainCache(conversations.getChain, cacheBytes);
-  const calls: Calls = {
+  return {
     ...conversations,
     getChain:
       cacheBytes > 0 ? (request, options) => cache.getChain(request, options) : conversations.getChain,
-    redactMessage: (request, options) =>
-      conversations
-        .redactMessage(request, options)
-        .finally(() => redactionCounts.set(calls, redactionsSent(calls) + 1)),
     ...rpcsOf(dispatcher, StateService),
     ...rpcsOf(dispatcher, UsageService),
     ...rpcsOf(dispatcher, SearchService),
@@ -60,5 +51,4 @@ export function callsOf(dispatcher: Dispatcher, cacheBytes = 32 * 1024 * 1024): 
     subscribe: (request, options) => subscribe(dispatcher, request, options),
     watchConversations: (request, options) => watchConversations(dispatcher, request, options),
   };
-  return calls;
 }

@@ -20,6 +20,8 @@ export interface FollowOptions extends SubscribeOptions {
   limit?: number;
   /** Show a missing conversation as empty and wait for it, after a deletion too. */
   wait?: boolean;
+  /** Give large inline media as an attachment's id and size, without its bytes. */
+  mediaByReference?: boolean;
 }
 
 /** The active chain at one moment. It never changes; a message that did not change is the same object. */
@@ -40,7 +42,8 @@ const missing: ChainSnapshot = { messages: [], older: 0, uid: "", version: 0n };
 /** A conversation's active chain, kept current for as long as a `for await` reads it. */
 export class ChainView implements AsyncIterable<ChainSnapshot> {
   readonly #calls: Calls;
-  readonly #conversationId: string;
+  /** The fields of every read and subscription. */
+  readonly #source: { conversationId: string; mediaByReference?: boolean };
   #options: FollowOptions;
   #limit: number;
   #current = missing;
@@ -48,9 +51,18 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
   #revisions = 0;
 
   constructor(calls: Calls, conversationId: string, options: FollowOptions = {}) {
-    checkKeys(options, ["limit", "wait", "signal", "headers", "retryMs", "silenceMs", "onDisconnect"]);
+    checkKeys(options, [
+      "limit",
+      "wait",
+      "mediaByReference",
+      "signal",
+      "headers",
+      "retryMs",
+      "silenceMs",
+      "onDisconnect",
+    ]);
     this.#calls = calls;
-    this.#conversationId = conversationId;
+    this.#source = { conversationId, mediaByReference: options.mediaByReference };
     this.#options = options;
     this.#limit = options.limit ?? Number.POSITIVE_INFINITY;
     if (!(this.#limit >= 1)) throw invalid("limit", "expected 1 or more");
@@ -68,7 +80,7 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
       const { messages, older, uid } = this.#current;
       const first = messages[0];
       if (!first || older === 0) return this.#current;
-      const request = { conversationId: this.#conversationId, pageToken: pageBefore(first) };
+      const request = { ...this.#source, pageToken: pageBefore(first) };
       const revisions = this.#revisions;
       const page = await readChain(this.#calls, request, count, { signal, headers });
       const now = this.#current;
@@ -107,7 +119,7 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
     const cursor = await this.#read();
     this.#options = { ...this.#options, retryMs: this.#options.retryMs ?? Number.POSITIVE_INFINITY };
     yield this.#current;
-    const request = { conversationId: this.#conversationId, cursor, fromBeginning: cursor === "", wait };
+    const request = { ...this.#source, cursor, fromBeginning: cursor === "", wait };
     for await (const { frame } of this.#calls.subscribe(request, this.#options)) {
       if (frame.case === "heartbeat") continue;
       if (frame.case === "event" && endsConversation(frame.value.kind)) {
@@ -129,9 +141,8 @@ export class ChainView implements AsyncIterable<ChainSnapshot> {
 
   /** Reads the chain and returns its cursor, or "" while waiting for the conversation to be created. */
   async #read(): Promise<string> {
-    const request = { conversationId: this.#conversationId };
     try {
-      const read = await readChain(this.#calls, request, this.#limit, this.#options);
+      const read = await readChain(this.#calls, this.#source, this.#limit, this.#options);
       const { messages, chainLength, uid, version } = read;
       this.#current = { messages, older: chainLength - messages.length, uid, version };
       return read.cursor;

@@ -16,7 +16,7 @@ import {
   type WorkingState,
   WorkingStateSchema,
 } from "../common/api.js";
-import { type Calls, redactionsSent } from "./calls.js";
+import type { Calls } from "./calls.js";
 import { type ChangeMethods, changeMethods, type StateChangeInit } from "./changes.js";
 import { checked } from "./check.js";
 import { copy } from "./copy.js";
@@ -42,6 +42,12 @@ export interface LoadedConversation {
   headId: string;
 }
 
+interface Snapshot {
+  loaded: LoadedConversation;
+  /** Of the read that gave the messages. */
+  cursor: string;
+}
+
 type AppendFields = Omit<
   Exclude<MessageInitShape<typeof AppendRequestSchema>, AppendRequest>,
   "conversationId" | "messages" | "provider"
@@ -63,7 +69,10 @@ const partsOf = (content: Content | undefined) =>
 /** One conversation, which the first write creates. */
 export interface ConversationHandle extends ChangeMethods {
   readonly id: string;
-  /** Cached until this handle writes or is invalidated, or this client redacts. Others' writes wait for that. */
+  /**
+   * A snapshot, kept until this handle writes or is invalidated, or until anyone updates or redacts a message.
+   * Others' appends and state changes are not seen before then.
+   */
   load(): Promise<LoadedConversation>;
   invalidate(): void;
   /** A string is a user message. */
@@ -74,7 +83,7 @@ export interface ConversationHandle extends ChangeMethods {
   redactMessage(messageId: string, replacement?: Content): Promise<Message | undefined>;
   /** Applies several changes, all or none. */
   update(changes: StateChangeInit[]): Promise<StateChangeResult[]>;
-  /** A variable's value, from `load()`; undefined if it is not set. */
+  /** A variable's value, from the snapshot of `load()`; undefined if it is not set. */
   getVariable(name: string): Promise<unknown>;
 }
 
@@ -96,8 +105,7 @@ export function conversationHandle(
   const settings = options.create && checked(ConversationSchema, options.create, "create");
   const common = { create: settings, runId: run?.runId };
   const callOptions = run && { retryMs: run.retryMs };
-  let cached: Promise<LoadedConversation> | undefined;
-  let redactionsSeen = 0;
+  let cached: Promise<Snapshot> | undefined;
 
   const invalidate = () => {
     cached = undefined;
@@ -112,17 +120,23 @@ export function conversationHandle(
     }
   }
 
+  function snapshot(): Promise<Snapshot> {
+    const reading: Promise<Snapshot> =
+      cached ??
+      read(calls, conversationId).catch((error: unknown) => {
+        if (cached === reading) invalidate();
+        throw error;
+      });
+    cached = reading;
+    return reading;
+  }
+
   async function load(): Promise<LoadedConversation> {
-    if (redactionsSeen !== redactionsSent(calls)) invalidate();
-    redactionsSeen = redactionsSent(calls);
-    cached ??= read(calls, conversationId);
-    const reading = cached;
-    try {
-      return copy(await reading);
-    } catch (error) {
-      if (cached === reading) invalidate();
-      throw error;
-    }
+    // A read that began before this call may have missed a redaction, even if it has not ended yet.
+    const earlier = cached;
+    if (earlier && (await isRevised(calls, conversationId, await earlier)) && cached === earlier)
+      invalidate();
+    return copy((await snapshot()).loaded);
   }
 
   async function update(changes: StateChangeInit[]): Promise<StateChangeResult[]> {
@@ -159,25 +173,40 @@ export function conversationHandle(
       return state?.formFields.find((field) => field.name === name)?.callId ?? "";
     },
     async getVariable(name) {
-      const variable = (await load()).state.variables.find((each) => each.name === name);
+      const variable = (await snapshot()).loaded.state.variables.find((each) => each.name === name);
       return variable && JSON.parse(variable.valueJson);
     },
   };
 }
 
-async function read(calls: Calls, conversationId: string): Promise<LoadedConversation> {
-  const { CONVERSATION_NOT_FOUND, MESSAGE_NOT_FOUND, CURSOR_EXPIRED } = ErrorReason;
+const unlessGone = unless(
+  ErrorReason.CONVERSATION_NOT_FOUND,
+  ErrorReason.MESSAGE_NOT_FOUND,
+  ErrorReason.CURSOR_EXPIRED,
+);
+
+/** Whether a snapshot's messages may have been updated, redacted or removed. If not, the server sends none. */
+async function isRevised(
+  calls: Calls,
+  conversationId: string,
+  { loaded, cursor }: Snapshot,
+): Promise<boolean> {
+  if (loaded.headId === "") return false;
+  const request = { conversationId, leafId: loaded.headId, cursor, limit: 1, mediaByReference: true };
+  const page = await calls.getChain(request).catch(unlessGone);
+  return !page || page.reset;
+}
+
+async function read(calls: Calls, conversationId: string): Promise<Snapshot> {
   const chainTo = (leafId?: string) =>
-    readChain(calls, { conversationId, leafId }, Number.POSITIVE_INFINITY).catch(
-      unless(CONVERSATION_NOT_FOUND, MESSAGE_NOT_FOUND, CURSOR_EXPIRED),
-    );
+    readChain(calls, { conversationId, leafId }, Number.POSITIVE_INFINITY).catch(unlessGone);
   for (;;) {
     const [working, newest] = await Promise.all([calls.getState({ conversationId }), chainTo()]);
     const { uid, version, headId } = working;
     // A write may have come between the two reads. The state's head says which chain goes with it.
     const chain = headId === "" ? undefined : newest?.headId === headId ? newest : await chainTo(headId);
     if (headId !== "" && chain?.uid !== uid) continue;
-    return {
+    const loaded = {
       messages: chain?.messages ?? [],
       openToolCalls: chain?.openToolCalls ?? [],
       state: create(WorkingStateSchema, working.state),
@@ -186,5 +215,6 @@ async function read(calls: Calls, conversationId: string): Promise<LoadedConvers
       version,
       headId,
     };
+    return { loaded, cursor: chain?.cursor ?? "" };
   }
 }

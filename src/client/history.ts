@@ -12,7 +12,7 @@ export function pageBefore(message: Message): string {
 /** The newest `count` messages of a chain, however many pages they take. Other fields are the first page's. */
 export async function readChain(
   calls: Pick<Rpcs<typeof ConversationService>, "getChain">,
-  request: { conversationId: string; leafId?: string; pageToken?: string },
+  request: { conversationId: string; leafId?: string; pageToken?: string; mediaByReference?: boolean },
   count: number,
   options?: CallOptions,
 ): Promise<GetChainResponse> {

@@ -1,5 +1,6 @@
 import { describe, expect, onTestFinished, test } from "vitest";
 import { ChainView } from "../../src/client/follow.js";
+import { conversationHandle } from "../../src/client/handle.js";
 import * as current from "../../src/client/node.js";
 import { textOf, userMessage } from "../../src/client/node.js";
 import { hasRelease, importReleased } from "../support/release.js";
@@ -57,19 +58,56 @@ test("a handle replaces the fields that it is given, empty ones too, and loads a
   );
 });
 
-test("a redaction outdates what each of the client's handles has loaded", async () => {
-  const client = shared.connect();
-  await client.conversation("loaded").append(said("a", "b"));
-  const { conversation } = await client.branch({ conversationId: "loaded" });
-  const branch = client.conversation(conversation.id);
+test("a handle's snapshot outlasts another client's append, but not its redaction or deletion", async () => {
+  const source = shared.direct.conversation("loaded");
+  await source.append(said("a", "b"));
+  const { conversation } = await shared.direct.branch({ conversationId: "loaded" });
+  const branch = shared.connect().conversation(conversation.id);
   const texts = async () => (await branch.load()).messages.map(textOf);
   expect(await texts()).toEqual(["a", "b"]);
-  await client.conversation("loaded").redactMessage("a", "A");
+  await source.redactMessage("a", "A");
+  expect(await Promise.all([texts(), texts()])).toEqual([
+    ["A", "b"],
+    ["A", "b"],
+  ]);
+  await shared.direct.conversation(branch.id).append("c");
   expect(await texts()).toEqual(["A", "b"]);
-  await client.redactMessage({ conversationId: "loaded", messageId: "b" });
-  expect(await texts()).toEqual(["A", ""]);
-  await client.conversation(branch.id).append("c");
-  expect(await texts()).toEqual(["A", ""]);
+  await source.redactMessage("b");
+  expect(await texts()).toEqual(["A", "", "c"]);
+  await shared.direct.deleteConversation({ conversationId: branch.id });
+  expect(await texts()).toEqual([]);
+});
+
+test("a load does not take the result of an earlier one that a redaction overtook", async () => {
+  const chat = shared.direct.conversation("overtaken");
+  await chat.append(said("a"));
+  let second: Promise<current.LoadedConversation> | undefined;
+  const getChain = async (request) => {
+    const page = await shared.direct.getChain(request);
+    if (!second) {
+      await chat.redactMessage("a", "A");
+      second = handle.load();
+    }
+    return page;
+  };
+  const handle = conversationHandle({ ...shared.direct, getChain }, chat.id);
+  expect((await handle.load()).messages.map(textOf)).toEqual(["a"]);
+  expect((await second).messages.map(textOf)).toEqual(["A"]);
+});
+
+test("`follow` gives media by reference in its first read, its events and its older pages", async () => {
+  const chat = shared.direct.conversation("media");
+  const source = { case: "data", value: new Uint8Array(100_000) };
+  const message = userMessage([{ kind: { case: "media", value: { mediaType: "image/png", source } } }]);
+  await chat.append([message, message]);
+  const view = shared.connect().follow(chat.id, { limit: 1, mediaByReference: true });
+  const snapshots = view[Symbol.asyncIterator]();
+  onTestFinished(() => snapshots.return());
+  const sources = ({ messages }) => messages.map(({ parts }) => parts[0].kind.value.source.case);
+  expect(sources((await snapshots.next()).value)).toEqual(["attachmentId"]);
+  await chat.append([message]);
+  while ((await snapshots.next()).value.version < 2n);
+  expect(sources(await view.loadOlder())).toEqual(Array(3).fill("attachmentId"));
 });
 
 test("an older page that a redaction overtakes is read again", async () => {

@@ -302,3 +302,13 @@ describe("the accessor", () => {
     );
   });
 });
+
+it("does not load what another client has redacted since its last load or save", async () => {
+  const accessor = accessorFor("redacted");
+  await accessor.save({ ...createInitialState(), messages: ["My card is 4111."] });
+  const [{ id }] = (await server.client.getChain({ conversationId: "redacted" })).messages;
+  for (const content of ["My card is [removed].", "Gone."]) {
+    await server.client.conversation("redacted").redactMessage(id, content);
+    expect((await accessor.load()).messages).toMatchObject([{ role: "user", content }]);
+  }
+});

@@ -1,6 +1,6 @@
 import { ErrorReason, Format, hasReason, type Turnstore } from "../../client/index.js";
 import { type CreateSettings, chainPages, under } from "../history.js";
-import { commonPrefix, type JsonObject } from "../json.js";
+import { commonPrefix, type JsonObject, sameJson } from "../json.js";
 import { itemsOf, swapCase, withoutRetriedPrompt } from "./items.js";
 
 export interface TurnstoreStateAccessorOptions {
@@ -31,8 +31,6 @@ interface Known {
 const FIELD = "openrouter.";
 /** How many items there were when a turn last ended or paused. */
 const SETTLED = "openrouter:settled";
-
-const nothing: Known = { uid: "", headId: "", items: [], asSaved: [], variables: new Map() };
 
 function variablesOf(fields: JsonObject, settled: number): Map<string, string> {
   const variables = new Map([[SETTLED, String(settled)]]);
@@ -117,13 +115,11 @@ export class TurnstoreStateAccessor {
     const { uid, headId, state } = await this.#client.getState({ conversationId });
     const ours = state?.variables.filter(({ name }) => name.startsWith(FIELD) || name === SETTLED) ?? [];
     const variables = new Map(ours.map(({ name, valueJson }) => [name, valueJson]));
-    const known = this.#known ?? nothing;
-    if (known.uid === uid && known.headId === headId) {
-      this.#known = { ...known, variables };
-    } else {
-      const items = headId ? await this.#readItems(headId) : [];
-      this.#known = { uid, headId, items, asSaved: items, variables };
-    }
+    // Read even if the head has not moved, because a message may have been updated or redacted.
+    const items = headId ? await this.#readItems(headId) : [];
+    const known = this.#known;
+    const asSaved = known && sameJson(known.items, items) ? known.asSaved : items;
+    this.#known = { uid, headId, items, asSaved, variables };
     return this.#known;
   }
 
