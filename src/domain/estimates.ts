@@ -1,4 +1,5 @@
 import type { Usage } from "../common/api.js";
+import { nanoUsd } from "../common/costs.js";
 import type { ModelUsage } from "./records.js";
 
 export type Tokens = Pick<Usage, "inputTokens" | "cacheReadTokens" | "cacheWriteTokens" | "outputTokens">;
@@ -7,10 +8,6 @@ export interface PriceList {
   /** What so many responses with these tokens in all cost at that time. Undefined if the model has no price. */
   dollars(model: string, tokens: Tokens, timeMs: number, responses: number): number | undefined;
 }
-
-const MAX_DOLLARS = 9e9;
-
-export const nanoUsd = (dollars: number): bigint => BigInt(Math.round(Math.min(dollars, MAX_DOLLARS) * 1e9));
 
 function estimate(
   prices: PriceList,

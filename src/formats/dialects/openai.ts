@@ -1,6 +1,6 @@
 import type { Media, Part } from "../../common/api.js";
 import { NoteKind } from "../../common/api.js";
-import { nanoUsd } from "../../domain/estimates.js";
+import { reportedCost } from "../../common/costs.js";
 import { type BlockWriter, Mark } from "../block-writer.js";
 import type { ProviderResponse } from "../dialect.js";
 import type { Input } from "../input.js";
@@ -76,7 +76,10 @@ export function openAiUsage(usage: Input, input: string, output: string): Provid
     outputTokens += reasoningTokens;
   }
   inputTokens += usage.get("citation_tokens").count();
-  const estimatedCostNanoUsd = reportedCost(usage);
+  const estimatedCostNanoUsd = reportedCost((...path) => {
+    const { value } = path.reduce((at, key) => at.get(key), usage);
+    return value instanceof JsonNumber ? Number(value.text) : value;
+  });
   return {
     inputTokens,
     cacheReadTokens,
@@ -85,25 +88,6 @@ export function openAiUsage(usage: Input, input: string, output: string): Provid
     reasoningTokens,
     estimatedCostNanoUsd,
   };
-}
-
-/** What a provider says that the response cost. A figure that makes no sense is passed over. */
-function reportedCost(usage: Input): bigint | undefined {
-  const amount = (...path: string[]): number | undefined => {
-    const { value } = path.reduce((at, key) => at.get(key), usage);
-    return value instanceof JsonNumber && Number(value.text) >= 0 ? Number(value.text) : undefined;
-  };
-  const ticks = amount("cost_in_usd_ticks"); // xAI
-  const dollars =
-    amount("cost") ?? // OpenRouter
-    amount("cost", "total_cost") ?? // Perplexity
-    amount("estimated_cost") ?? // DeepInfra
-    (ticks && ticks / 1e10);
-  if (dollars === undefined) return undefined;
-  // With the caller's own key, OpenRouter's cost is only its fee.
-  const upstream =
-    usage.get("is_byok").value === true ? amount("cost_details", "upstream_inference_cost") : 0;
-  return nanoUsd(dollars + (upstream ?? 0));
 }
 
 /** Has the provider scale down an image that it would refuse at full detail. `settings` holds `detail`. */

@@ -6,6 +6,7 @@ export interface StepReport {
   usage: LanguageModelUsage;
   finishReason: string;
   response: { modelId: string };
+  providerMetadata?: unknown;
 }
 
 /** Both are options of `streamText`, so the context can be spread into its call. */

@@ -1,8 +1,28 @@
 import { change, type Turnstore } from "../../client/index.js";
+import { nanoUsd, reportedCost } from "../../common/costs.js";
 import { unlessMissing } from "../history.js";
+import { isObject } from "../json.js";
 import type { StepReport } from "./answer.js";
 
-export function describe({ usage, finishReason, response }: StepReport) {
+const readerOf =
+  (root: unknown) =>
+  (...path: string[]): unknown =>
+    path.reduce((at, key) => (isObject(at) ? at[key] : undefined), root);
+
+/** The provider's own figure for a step, if it gives one. */
+function costOf({ usage, providerMetadata }: StepReport): bigint | undefined {
+  const metadata = readerOf(providerMetadata);
+  // Vercel's AI Gateway gives text. Its zero may only mean that the caller's own key paid.
+  const gateway = Number(metadata("gateway", "cost"));
+  return (
+    reportedCost(readerOf(usage.raw)) ??
+    reportedCost(readerOf(metadata("openrouter", "usage"))) ??
+    (gateway > 0 ? nanoUsd(gateway) : undefined)
+  );
+}
+
+export function describe(report: StepReport) {
+  const { usage, finishReason, response } = report;
   return {
     model: response.modelId,
     finishReason,
@@ -12,6 +32,7 @@ export function describe({ usage, finishReason, response }: StepReport) {
       cacheWriteTokens: BigInt(usage.inputTokenDetails.cacheWriteTokens ?? 0),
       outputTokens: BigInt(usage.outputTokens ?? 0),
       reasoningTokens: BigInt(usage.outputTokenDetails.reasoningTokens ?? 0),
+      estimatedCostNanoUsd: costOf(report),
     },
   };
 }
