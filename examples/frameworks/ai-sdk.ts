@@ -13,8 +13,8 @@ import { TurnstoreChats } from "turnstore/ai-sdk";
 export function chatRoutes(client: Turnstore, model: LanguageModel, tools: ToolSet, userId: string) {
   const chats = new TurnstoreChats({ client });
 
-  // The page's initial messages
-  const load = (id: string) => chats.load(id);
+  // The page's initial messages. It fetches their files from Turnstore when it shows them.
+  const load = (id: string) => chats.load(id, { signedUrls: true });
 
   // POST /api/chat
   async function send(request: Request) {
@@ -35,7 +35,8 @@ export function chatRoutes(client: Turnstore, model: LanguageModel, tools: ToolS
       );
       return createUIMessageStreamResponse({ stream });
     } catch (error) {
-      if (hasReason(error, ErrorReason.CONFLICT)) return new Response(error.message, { status: 409 });
+      if (hasReason(error, ErrorReason.CONFLICT, ErrorReason.ATTACHMENT_NOT_FOUND))
+        return new Response(error.message, { status: 409 });
       throw error;
     }
   }

@@ -1304,13 +1304,14 @@ function write_turnstore_v1_BackupResponse(w: Writer, m: turnstore_v1_admin_serv
 }
 
 function read_turnstore_v1_Attachment(r: Reader, end: number): turnstore_v1_attachment.Attachment {
-  const m: turnstore_v1_attachment.Attachment = { $typeName: "turnstore.v1.Attachment", id: "", sizeBytes: 0, mediaType: "", filename: "" };
+  const m: turnstore_v1_attachment.Attachment = { $typeName: "turnstore.v1.Attachment", id: "", sizeBytes: 0, mediaType: "", filename: "", sha256: "" };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.id = r.string(); break;
     case 16: m.sizeBytes = r.uint32(); break;
     case 26: m.mediaType = r.string(); break;
     case 34: m.filename = r.string(); break;
     case 42: if (m.createTime) r.giveUp(); m.createTime = read_google_protobuf_Timestamp(r, r.enter()); break;
+    case 50: m.sha256 = r.string(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1323,6 +1324,7 @@ function write_turnstore_v1_Attachment(w: Writer, m: turnstore_v1_attachment.Att
   if (m.mediaType) w.tag(26).string(m.mediaType);
   if (m.filename) w.tag(34).string(m.filename);
   if (m.createTime !== undefined) { const start = w.tag(42).open(); write_google_protobuf_Timestamp(w, m.createTime); w.close(start); }
+  if (m.sha256) w.tag(50).string(m.sha256);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -1437,10 +1439,11 @@ function write_turnstore_v1_DownloadAttachmentResponse(w: Writer, m: turnstore_v
 }
 
 function read_turnstore_v1_GetAttachmentRequest(r: Reader, end: number): turnstore_v1_attachment_service.GetAttachmentRequest {
-  const m: turnstore_v1_attachment_service.GetAttachmentRequest = { $typeName: "turnstore.v1.GetAttachmentRequest", attachmentId: "" };
+  const m: turnstore_v1_attachment_service.GetAttachmentRequest = { $typeName: "turnstore.v1.GetAttachmentRequest", attachmentId: "", signedUrl: "" };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.attachmentId = r.string(); break;
     case 18: if (m.urlTtl) r.giveUp(); m.urlTtl = read_google_protobuf_Duration(r, r.enter()); break;
+    case 26: m.signedUrl = r.string(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1450,6 +1453,7 @@ function read_turnstore_v1_GetAttachmentRequest(r: Reader, end: number): turnsto
 function write_turnstore_v1_GetAttachmentRequest(w: Writer, m: turnstore_v1_attachment_service.GetAttachmentRequest): void {
   if (m.attachmentId) w.tag(10).string(m.attachmentId);
   if (m.urlTtl !== undefined) { const start = w.tag(18).open(); write_google_protobuf_Duration(w, m.urlTtl); w.close(start); }
+  if (m.signedUrl) w.tag(26).string(m.signedUrl);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -2361,7 +2365,7 @@ function write_turnstore_v1_GetChainRequest(w: Writer, m: turnstore_v1_conversat
 }
 
 function read_turnstore_v1_GetChainResponse(r: Reader, end: number): turnstore_v1_conversation_service.GetChainResponse {
-  const m: turnstore_v1_conversation_service.GetChainResponse = { $typeName: "turnstore.v1.GetChainResponse", messages: [], nextPageToken: "", openToolCalls: [], cursor: "", reset: false, siblings: [], json: "", notes: [], uid: "", version: 0n, headId: "", chainLength: 0 };
+  const m: turnstore_v1_conversation_service.GetChainResponse = { $typeName: "turnstore.v1.GetChainResponse", messages: [], nextPageToken: "", openToolCalls: [], cursor: "", reset: false, siblings: [], json: "", notes: [], uid: "", version: 0n, headId: "", chainLength: 0, attachmentIds: [] };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.messages.push(read_turnstore_v1_Message(r, r.enter())); break;
     case 18: m.nextPageToken = r.string(); break;
@@ -2375,6 +2379,7 @@ function read_turnstore_v1_GetChainResponse(r: Reader, end: number): turnstore_v
     case 80: m.version = r.uint64(); break;
     case 90: m.headId = r.string(); break;
     case 96: m.chainLength = r.uint32(); break;
+    case 106: m.attachmentIds.push(r.string()); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -2394,6 +2399,7 @@ function write_turnstore_v1_GetChainResponse(w: Writer, m: turnstore_v1_conversa
   if (m.version) w.tag(80).uint64(m.version);
   if (m.headId) w.tag(90).string(m.headId);
   if (m.chainLength) w.tag(96).uint32(m.chainLength);
+  for (const item of m.attachmentIds) w.tag(106).string(item);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -3486,7 +3492,7 @@ function write_turnstore_v1_ProviderFields(w: Writer, m: turnstore_v1_format.Pro
 }
 
 function read_turnstore_v1_ProviderInput(r: Reader, end: number): turnstore_v1_format.ProviderInput {
-  const m: turnstore_v1_format.ProviderInput = { $typeName: "turnstore.v1.ProviderInput", format: 0, json: "", parentId: "", newRoot: false, sidechain: false, agentId: "" };
+  const m: turnstore_v1_format.ProviderInput = { $typeName: "turnstore.v1.ProviderInput", format: 0, json: "", parentId: "", newRoot: false, sidechain: false, agentId: "", mediaByReference: false };
   while (r.at < end) switch (r.uint32()) {
     case 8: m.format = r.int32(); break;
     case 18: m.json = r.string(); break;
@@ -3494,6 +3500,7 @@ function read_turnstore_v1_ProviderInput(r: Reader, end: number): turnstore_v1_f
     case 32: m.newRoot = r.bool(); break;
     case 40: m.sidechain = r.bool(); break;
     case 50: m.agentId = r.string(); break;
+    case 56: m.mediaByReference = r.bool(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -3507,6 +3514,7 @@ function write_turnstore_v1_ProviderInput(w: Writer, m: turnstore_v1_format.Prov
   if (m.newRoot) w.tag(32).bool(m.newRoot);
   if (m.sidechain) w.tag(40).bool(m.sidechain);
   if (m.agentId) w.tag(50).string(m.agentId);
+  if (m.mediaByReference) w.tag(56).bool(m.mediaByReference);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 

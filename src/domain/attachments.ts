@@ -1,14 +1,8 @@
 // Where a message refers to attachments. A message is stored as it reads with `media_by_reference`.
 
 import type { EmbeddedAttachment, Media, Message, Part } from "../common/api.js";
+import { PLACEHOLDER } from "../common/attachments.js";
 import { limits } from "../common/limits.js";
-
-const ID = /^att_[0-9a-f]{32}$/;
-
-export const isAttachmentId = (id: string): boolean => ID.test(id);
-
-/** Stands for base64 in a JSON string or a `data:` URL, followed by the attachment's id. */
-export const PLACEHOLDER = "turnstore-attachment:";
 
 /** A part, or a message for its own provider fields. */
 export type Holder = Part | Message;

@@ -10,12 +10,20 @@ import {
 /** The settings that a conversation gets if a write creates it: `userId`, `title`, `ttl`… */
 export type CreateSettings = Parameters<Turnstore["createConversation"]>[0]["conversation"];
 
+/** The conversation that a write goes to. */
+export interface Target {
+  conversationId: string;
+  runId?: string;
+  create?: CreateSettings;
+}
+
 interface ChainRequest {
   conversationId: string;
   leafId?: string;
   limit?: number;
   format?: Format;
   includeSiblings?: boolean;
+  mediaByReference?: boolean;
 }
 
 /** A call's answer, or undefined if its conversation does not exist. */

@@ -37,6 +37,14 @@ export function calls(id, toolName, city = "Oslo", fields = {}) {
   ];
 }
 
+/** The end of a step, with the provider's own usage object and metadata. */
+export const reports = (raw, providerMetadata?) => ({
+  type: "finish",
+  usage: { ...usage, raw },
+  finishReason: { unified: "stop" },
+  providerMetadata,
+});
+
 /** Holds a model's stream until it is opened. */
 export function gate() {
   let open: (value?: unknown) => void = () => {};
@@ -84,7 +92,8 @@ export async function loadKit(name: string) {
           async start(controller) {
             abortSignal?.addEventListener("abort", () => controller.error(abortSignal.reason));
             for (const part of parts) await (typeof part === "function" ? part() : controller.enqueue(part));
-            controller.enqueue({ type: "finish", usage, finishReason: { unified } });
+            if (parts.at(-1)?.type !== "finish")
+              controller.enqueue({ type: "finish", usage, finishReason: { unified } });
             controller.close();
           },
         });

@@ -9,7 +9,7 @@ import {
   userMessage,
 } from "../../src/client/index.js";
 import { samples } from "../formats/streams/samples.js";
-import { calls, gate, loadKit, plain, says, sdkPackages, thinks } from "./ai-sdk-kit.js";
+import { calls, gate, loadKit, plain, reports, says, sdkPackages, thinks } from "./ai-sdk-kit.js";
 import { useRestartableServer } from "./server.js";
 
 const server = useRestartableServer();
@@ -17,6 +17,17 @@ const soon = (check) => vi.waitFor(check, { timeout: 30_000, interval: 10 });
 const prompts = (model) => plain(model.doStreamCalls.map(({ prompt }) => prompt));
 const uiText = ({ parts }) => parts.map((part) => (part.type === "text" ? part.text : "")).join("");
 const ui = (id, text, role = "user") => ({ id, role, parts: [{ type: "text", text }] });
+
+/** Messages with each signed URL fetched, from the port that the server has now. */
+async function withBytes(messages) {
+  const copies = plain(messages);
+  for (const part of copies.flatMap(({ parts }) => parts)) {
+    if (part.type !== "file" || part.url.startsWith("data:")) continue;
+    const response = await fetch(part.url.replace(new URL(part.url).origin, server.url));
+    part.url = `data:${part.mediaType};base64,${Buffer.from(await response.arrayBuffer()).toString("base64")}`;
+  }
+  return copies;
+}
 
 /** A client that shares nothing with the others, as another process has. */
 function otherClient() {
@@ -57,7 +68,7 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       await turn(page);
       expect([memory.error, page.error]).toEqual([undefined, undefined]);
       await between();
-      expect(await chat.routes().load(chat.id)).toEqual(plain(page.messages));
+      expect(await withBytes(await chat.routes().load(chat.id))).toEqual(await withBytes(page.messages));
     }
     const withoutApprovalIds = (value) => JSON.stringify(value).replace(/"approvalId":"[^"]*"/g, "");
     expect(prompts(chat.model)).toHaveLength(steps.length);
@@ -109,6 +120,38 @@ describe.each(sdkPackages)("on the package %s", (name) => {
         { type: "thinking", thinking: "Look it up.", signature: "c2ln" },
         { type: "tool_use", id: "c1", name: "weather", input: { city: "Oslo" } },
       ]);
+    });
+
+    it("passes on the provider's own cost", async () => {
+      const ends = [
+        reports({ cost: 0.001, is_byok: true, cost_details: { upstream_inference_cost: 0.02 } }),
+        reports(undefined, { openrouter: { usage: { cost: 0.002 } } }),
+        reports({}, { gateway: { cost: "0.003" } }),
+        reports({ cost: "much" }, { gateway: { cost: "0" } }),
+      ];
+      const { open, tree } = app(...ends.map((end) => [says("Hi"), end]));
+      const page = await open();
+      for (const _ of ends) await page.sendMessage({ text: "Hello" });
+      const costs = (await tree()).flatMap(({ usage }) => (usage ? [usage.estimatedCostNanoUsd] : []));
+      expect(costs).toEqual([21_000_000n, 2_000_000n, 3_000_000n, undefined]);
+    });
+
+    it.each([
+      ["the question", 0, ["[removed]", "Noted.It is valid."]],
+      ["an earlier step", 1, ["My card is 4111.", "[removed]It is valid."]],
+    ])("keeps a redaction of %s that was made while the answer streamed", async (_what, index, texts) => {
+      const held = gate();
+      const { id, open, tree, chats } = app(
+        [says("Noted."), calls("c1", "weather")],
+        [says("It is", held, " valid.")],
+      );
+      const sent = (await open()).sendMessage({ text: "My card is 4111." });
+      await soon(async () => expect((await tree()).map(textOf)).toContain("It is"));
+      await server.client.conversation(id).redactMessage((await tree())[index].id, "[removed]");
+      held.open();
+      await sent;
+      expect((await chats.load(id)).map(uiText)).toEqual(texts);
+      expect(await tree()).toHaveLength(4);
     });
 
     it("takes a browser's tool output without a fork", async () => {
@@ -277,7 +320,7 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       await server.restart(held.open);
       await sent;
       expect(uiText(page.lastMessage)).toBe("It is cold.");
-      expect(await routes().load(id)).toEqual(plain(page.messages));
+      expect(await withBytes(await routes().load(id))).toEqual(plain(page.messages));
       expect(await followed).toEqual(plain(page.lastMessage));
       expect((await tree()).map(({ parts }) => parts.map(({ kind }) => kind.case))).toEqual([
         ["text"],

@@ -3,6 +3,7 @@
 import { hash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { type EmbeddedAttachment, EmbeddedAttachmentSchema, type Message } from "../../common/api.js";
+import { PLACEHOLDER } from "../../common/attachments.js";
 import { limits } from "../../common/limits.js";
 import {
   type Holder,
@@ -10,7 +11,6 @@ import {
   mapHolders,
   mapTexts,
   mediaOf,
-  PLACEHOLDER,
   replacePlaceholders,
   textsOf,
   withMedia,

@@ -8,7 +8,7 @@ import {
   UploadAttachmentRequestSchema,
   UploadAttachmentResponseSchema,
 } from "../../common/api.js";
-import { isAttachmentId } from "../../domain/attachments.js";
+import { isAttachmentId, parseSignedUrl } from "../../common/attachments.js";
 import { checkOptionalId } from "../../domain/checks.js";
 import { fieldError, invalid } from "../../domain/errors.js";
 import type { AttachmentRecord } from "../../domain/records.js";
@@ -22,6 +22,7 @@ import { isGenuine, signedPath, type UrlSignature } from "./signed-urls.js";
 import { checkFacts, UNUSED_UPLOAD_MS, upload } from "./upload.js";
 
 const FRAME_BYTES = 1024 * 1024;
+const UNSIGNED: UrlSignature = { expires: "", signature: "" };
 const DEFAULT_URL_MS = 15 * 60_000;
 const LONGEST_URL_MS = 24 * 3_600_000;
 
@@ -106,7 +107,7 @@ export const downloadAttachment: Handler<"downloadAttachment"> = async function*
 /** The URL is only a path. The server, which knows its own address, completes it. */
 export const getAttachment: Handler<"getAttachment"> = async (
   services,
-  { attachmentId, urlTtl },
+  { attachmentId, urlTtl, signedUrl },
   { caller },
 ) => {
   checkDuration("url_ttl", urlTtl);
@@ -114,6 +115,7 @@ export const getAttachment: Handler<"getAttachment"> = async (
   if (ttlMs < 1000 || ttlMs > LONGEST_URL_MS)
     throw invalid("url_ttl", "give a duration from 1 second to 24 hours");
   const [, record] = await find(services, caller, attachmentId);
+  if (signedUrl) await openAttachment(services, attachmentId, parseSignedUrl(signedUrl) ?? UNSIGNED);
   const expireSeconds = Math.ceil((services.clock.now() + ttlMs) / 1000);
   return create(GetAttachmentResponseSchema, {
     attachment: describe(attachmentId, record),

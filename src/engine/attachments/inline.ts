@@ -17,9 +17,9 @@ import { damaged, StoredAttachment } from "./record.js";
 
 /**
  * How a read gives media. `reference`: as it is stored. `written`: inline if it was written so. `bytes`: all of
- * it inline, for a provider, as far as a message can hold it.
+ * it inline, for a provider, as far as a message can hold it. `embedded`: only the base64 that was inside JSON.
  */
-export type MediaForm = "reference" | "written" | "bytes";
+export type MediaForm = "reference" | "written" | "bytes" | "embedded";
 
 export const formOf = (request: { readonly mediaByReference: boolean }): MediaForm =>
   request.mediaByReference ? "reference" : "written";
@@ -33,8 +33,9 @@ const total = (uses: readonly Use[]): number => uses.reduce((sum, use) => sum + 
 function usesIn(form: MediaForm, message: Message, room: number = limits.messageBytes): Use[] {
   const all = usesOf(message);
   const writtenAs = (written: Use["written"]) => all.filter((use) => use.written === written);
-  if (form !== "bytes") return form === "written" ? [...writtenAs("base64"), ...writtenAs("data")] : [];
+  if (form === "reference") return [];
   const uses = writtenAs("base64");
+  if (form !== "bytes") return form === "written" ? [...uses, ...writtenAs("data")] : uses;
   let left = Math.min(room, limits.messageBytes);
   for (const use of [...writtenAs("data"), ...writtenAs("id")]) {
     if (use.sizeBytes > left) continue;

@@ -43,13 +43,14 @@ export const damaged = (id: string): TurnstoreError => dataLoss(`attachment ${id
 
 export function describe(
   id: string,
-  { sizeBytes, mediaType, filename, createMs }: AttachmentRecord,
+  { sizeBytes, mediaType, filename, createMs, sha256 }: AttachmentRecord,
 ): Attachment {
   return create(AttachmentSchema, {
     id,
     sizeBytes,
     mediaType,
     filename,
+    sha256,
     createTime: timestampOfMs(createMs),
   });
 }

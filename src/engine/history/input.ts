@@ -15,6 +15,7 @@ import { invalid } from "../../domain/errors.js";
 import { checkMessage } from "../../domain/messages.js";
 import { checkProviderFieldsList } from "../../domain/settings.js";
 import { atEntry, readProvider } from "../../formats/index.js";
+import { checkReferenceFormat, withAttachmentIds } from "../attachments/reference-urls.js";
 import type { Draft } from "../conversations/draft.js";
 import { changeSettings } from "../conversations/settings.js";
 
@@ -30,11 +31,13 @@ export interface Input {
 
 const typedField = (index: number): string => `messages[${index}]`;
 
-function fromProvider({ format, json, parentId, newRoot, sidechain, agentId }: ProviderInput): Input {
+function fromProvider(provider: ProviderInput): Input {
+  const { format, json, parentId, newRoot, sidechain, agentId } = provider;
   checkEnum("provider.format", FormatSchema, format, true);
+  checkReferenceFormat("provider.", provider);
   const read = readProvider(format, json, limits.messagesPerRequest);
   const messages = read.messages.map((message, index) => ({
-    ...message,
+    ...(provider.mediaByReference ? withAttachmentIds(message) : message),
     ...(index === 0 && { parentId, newRoot }),
     sidechain,
     agentId: agentId || message.agentId,

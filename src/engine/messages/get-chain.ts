@@ -7,6 +7,7 @@ import {
   GetChainResponseSchema,
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
+import { attachmentIdsOf } from "../../domain/attachments.js";
 import { checkpointOf } from "../../domain/checkpoint.js";
 import { checkEnum, checkOptionalId, pageSize } from "../../domain/checks.js";
 import { invalid } from "../../domain/errors.js";
@@ -14,7 +15,8 @@ import { position } from "../../domain/preconditions.js";
 import type { Node } from "../../domain/records.js";
 import { writeProvider } from "../../formats/index.js";
 import { encode } from "../../wire/index.js";
-import { formOf, recordsIn, sizeIn } from "../attachments/inline.js";
+import { formOf, type MediaForm, recordsIn, sizeIn } from "../attachments/inline.js";
+import { checkReferenceFormat, withReferenceUrls } from "../attachments/reference-urls.js";
 import type { RpcResponse } from "../call.js";
 import { read } from "../conversations/read.js";
 import { isInHistory } from "../records/checkpoints.js";
@@ -27,6 +29,9 @@ import { Tree } from "../tree/tree.js";
 import { chainPage, fromUiMessageStart, type Page, pageWithSidechains, shortened } from "./chain-pages.js";
 
 const BEFORE = "before:";
+
+const formInJson = ({ mediaByReference }: GetChainRequest): MediaForm =>
+  mediaByReference ? "embedded" : "bytes";
 
 /** The slot and depth of the last message that a client may cache: the one before any live reply. */
 async function finishedPart(tree: Tree, leaf: Node | undefined): Promise<number[]> {
@@ -74,7 +79,7 @@ async function chainOf(
 /** Adds siblings or a provider's JSON. If they overfill the page, its oldest messages wait for the next. */
 async function addExtras(
   tree: Tree,
-  { format, includeSiblings }: GetChainRequest,
+  { format, includeSiblings, mediaByReference }: GetChainRequest,
   whole: Page,
   response: GetChainResponse,
 ): Promise<Page> {
@@ -82,15 +87,12 @@ async function addExtras(
   for (let page = whole; ; ) {
     const { records } = page;
     if (includeSiblings) response.siblings = await siblingsOf(tree, records);
-    if (format)
-      Object.assign(
-        response,
-        writeProvider(
-          format,
-          records.map(({ message }) => message),
-          fields,
-        ),
-      );
+    if (format) {
+      const messages = records.map(({ message }) => message);
+      if (mediaByReference) response.attachmentIds = [...new Set(messages.flatMap(attachmentIdsOf))];
+      const shown = mediaByReference ? messages.map(withReferenceUrls) : messages;
+      Object.assign(response, writeProvider(format, shown, fields));
+    }
     const budget = new PageBudget();
     budget.takeMessage(GetChainResponseSchema, response);
     if (format ? budget.take(0) : records.every(({ size }) => budget.take(size))) return page;
@@ -117,7 +119,7 @@ async function readChain(
   const used = response.openToolCalls.length > 0 ? encode(GetChainResponseSchema, response).length : 0;
 
   const after = request.cursor ? await heldDepth(tree, leaf, request) : undefined;
-  const form = request.format ? "bytes" : formOf(request);
+  const form = request.format ? formInJson(request) : formOf(request);
   const budget = new PageBudget(used);
   const fits = (record: MessageRecord) => budget.take(sizeIn(form, record));
   let page: Page = { records: [], more: false };
@@ -140,11 +142,7 @@ async function readChain(
 export const getChain: Handler<"getChain"> = async (services, request, call) => {
   checkOptionalId("leaf_id", request.leafId);
   if (request.format) checkEnum("format", FormatSchema, request.format);
-  if (request.format && request.mediaByReference)
-    throw invalid(
-      "media_by_reference",
-      "is set together with format, which always has the bytes; give one of them",
-    );
+  checkReferenceFormat("", request);
   if (request.cursor && request.pageToken)
     throw invalid("cursor", "is set together with page_token; give one of them");
   return read(services, call, request.conversationId, (view) => readChain(new Tree(view), request));

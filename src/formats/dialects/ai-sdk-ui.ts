@@ -1,4 +1,5 @@
 import { Format, type Message, MessageStatus, NoteKind, type Part, Role } from "../../common/api.js";
+import { parseReferenceUrl } from "../../common/attachments.js";
 import { limits } from "../../common/limits.js";
 import { RESULT_KEYS, STEP_START, STOPPED_LABEL } from "../../common/marks.js";
 import { contentMessage, keepExtraFields, typedOrOpaque } from "../block-reader.js";
@@ -106,11 +107,12 @@ function typedPart(block: Input): Part | undefined {
       return textPart(block.get("text").string());
     case "reasoning":
       return readReasoning(own, block, block.get("providerMetadata"));
-    case "file":
-      return own.mark(
-        urlPart(block.get("url").nonEmpty(), block.get("mediaType").text, block.get("filename").text),
-        Mark.file,
-      );
+    case "file": {
+      const url = block.get("url").nonEmpty();
+      // A reference has its own type, as the `data:` URL that it stands for has.
+      const mediaType = parseReferenceUrl(url)?.mediaType ?? block.get("mediaType").text;
+      return own.mark(urlPart(url, mediaType, block.get("filename").text), Mark.file);
+    }
     default:
       return undefined;
   }
@@ -150,8 +152,11 @@ function accepts(part: Part, place: Place, strict: boolean): boolean {
   const { kind } = part;
   if (place === "result") return readable(part) !== undefined;
   if (kind.case === "reasoning") return acceptsReasoning(own, part);
-  if (kind.case === "media")
-    return place !== "system" && (own.has(part, Mark.file) || isPortable(kind.value));
+  if (kind.case === "media") {
+    const { source } = kind.value;
+    const isReference = !strict && source.case === "url" && parseReferenceUrl(source.value) !== undefined;
+    return place !== "system" && (own.has(part, Mark.file) || isPortable(kind.value) || isReference);
+  }
   if (kind.case !== "opaque" || !strict) return true;
   const block = jsonOf(part);
   return !isObject(block) || block.get("state") !== "input-streaming";

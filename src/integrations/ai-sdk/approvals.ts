@@ -1,7 +1,8 @@
 import type { UIMessage } from "ai";
 import { Code, ErrorReason, hasReason, type Turnstore, TurnstoreError } from "../../client/index.js";
+import type { Target } from "../history.js";
 import { isObject, type JsonObject } from "../json.js";
-import { readFrom, type Target } from "./messages.js";
+import { readFrom } from "./messages.js";
 import { isTool, stepsOf, type UiPart } from "./steps.js";
 
 // The SDK runs a tool whenever the history ends with its approval, so the same approval posted by a second tab

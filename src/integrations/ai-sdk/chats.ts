@@ -1,17 +1,10 @@
 import type { UIMessage, UIMessageChunk } from "ai";
-import {
-  durationFromMs,
-  ErrorReason,
-  Format,
-  hasReason,
-  IfBusy,
-  Role,
-  type Turnstore,
-} from "../../client/index.js";
+import { durationFromMs, ErrorReason, hasReason, IfBusy, Role, type Turnstore } from "../../client/index.js";
 import { type CreateSettings, unlessMissing } from "../history.js";
 import type { Generate, GenerateContext } from "./answer.js";
 import { answersIn, checkApprovals, claimApprovals, stale, withStoppedCallsClosed } from "./approvals.js";
-import { holdersOf, messagesIn, readFrom, save, storedFrom } from "./messages.js";
+import { isFile, type LoadOptions, loadingFiles, relinkMessages } from "./files.js";
+import { AS_UI, holdersOf, messagesIn, readFrom, save, storedFrom } from "./messages.js";
 import { type ResumeOptions, resume } from "./resume.js";
 import type { StoredMessage } from "./stopped.js";
 import { streamAnswer } from "./stream.js";
@@ -69,18 +62,24 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
   }
 
   /** All the messages of the active chain, a reply in progress too. An unknown chat has none. */
-  async load(chatId: string): Promise<StoredMessage<Ui>[]> {
-    return (await readFrom(this.#client, chatId)).messages as Ui[];
+  async load(chatId: string, options?: LoadOptions): Promise<StoredMessage<Ui>[]> {
+    return this.#withFiles((await readFrom(this.#client, chatId)).messages, options);
   }
 
   /** The newest messages, or those before an earlier page. `limit` counts each step of an answer. */
   async loadPage(
     chatId: string,
-    { limit = 100, pageToken }: { limit?: number; pageToken?: string } = {},
+    { limit = 100, pageToken, ...options }: LoadOptions & { limit?: number; pageToken?: string } = {},
   ): Promise<{ messages: StoredMessage<Ui>[]; nextPageToken: string }> {
-    const request = { conversationId: chatId, limit, pageToken, format: Format.AI_SDK_UI };
+    const request = { conversationId: chatId, limit, pageToken, ...AS_UI };
     const page = await unlessMissing(this.#client.getChain(request));
-    return { messages: page ? (messagesIn(page) as Ui[]) : [], nextPageToken: page?.nextPageToken ?? "" };
+    const messages = await this.#withFiles(page ? messagesIn(page) : [], options);
+    return { messages, nextPageToken: page?.nextPageToken ?? "" };
+  }
+
+  /** Only for messages that were read from the store: a posted one could name anybody's attachment. */
+  #withFiles(stored: readonly UIMessage[], options?: LoadOptions): Promise<Ui[]> {
+    return relinkMessages(stored as Ui[], loadingFiles(this.#client, options));
   }
 
   /**
@@ -125,9 +124,11 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
             await claimApprovals(client, target, history);
             await save(client, target, history.slice(-2));
             saved = true;
-            return history;
+            // The posted files are references now.
+            return message.parts.some(isFile) ? (await readFrom(client, chatId)).messages : history;
           },
-          generate: (context, history) => generate(context, withStoppedCallsClosed(history as Ui[])),
+          generate: async (context, history) =>
+            generate(context, withStoppedCallsClosed(await this.#withFiles(history))),
         });
       } catch (error) {
         if (!saved && hasReason(error, ErrorReason.RUN_CANCELLED))
@@ -190,7 +191,13 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
     const versions = new Map<string, string>();
     let pageToken = "";
     do {
-      const request = { conversationId: chatId, parentId, sidechain: false, pageToken };
+      const request = {
+        conversationId: chatId,
+        parentId,
+        sidechain: false,
+        pageToken,
+        mediaByReference: true,
+      };
       const page = await this.#client.listMessages(request);
       for (const sibling of page.messages) {
         const key = (sibling.role === Role.ASSISTANT && sibling.groupId) || sibling.id;

@@ -7,18 +7,23 @@ import {
   type Turnstore,
   textOf,
 } from "../../client/index.js";
-import { type CreateSettings, chainPages, retryOnConflict, under } from "../history.js";
+import { chainPages, retryOnConflict, type Target, under } from "../history.js";
 import { commonPrefix, sameJson } from "../json.js";
+import { likeStored, referencedId, relinkMessages, storingFiles } from "./files.js";
 import { callOf, hasResult, newResults, stepsOf, type UiPart } from "./steps.js";
 import { isCopyOf } from "./stopped.js";
 
-export interface Target {
-  conversationId: string;
-  runId?: string;
-  create?: CreateSettings;
-}
+/** The fields of a read of UI messages. Their files come as reference URLs. */
+export const AS_UI = { format: Format.AI_SDK_UI, mediaByReference: true };
 
-export const messagesIn = (page: GetChainResponse): UIMessage[] => JSON.parse(page.json).messages;
+/** A file that only looks like a reference is left out, so that nobody gets an attachment by writing its id. */
+export function messagesIn({ json, attachmentIds }: GetChainResponse): UIMessage[] {
+  const genuine = new Set([undefined, ...attachmentIds]);
+  const messages: UIMessage[] = JSON.parse(json).messages;
+  for (const message of messages)
+    message.parts = message.parts.filter((part) => genuine.has(referencedId(part)));
+  return messages;
+}
 
 /** The chain from the message with the id `firstId` on, or all of it if there is no such message. */
 export async function readFrom(
@@ -28,7 +33,7 @@ export async function readFrom(
   limit?: number,
 ): Promise<{ messages: UIMessage[]; headId: string; uid: string }> {
   const read = { messages: [] as UIMessage[], headId: "", uid: "" };
-  for await (const page of chainPages(client, { conversationId, limit, format: Format.AI_SDK_UI })) {
+  for await (const page of chainPages(client, { conversationId, limit, ...AS_UI })) {
     const older = messagesIn(page);
     const first = older.findLastIndex(({ id }) => id === firstId);
     read.headId ||= page.headId;
@@ -135,6 +140,11 @@ function originalsOf(written: readonly UIMessage[], displaced: readonly Message[
     });
 }
 
+async function hasRedactedStep(client: Turnstore, conversationId: string, uiId: string): Promise<boolean> {
+  const { messages } = await client.getChain({ conversationId, mediaByReference: true });
+  return messages.some((message) => message.redacted && uiIdOf(message) === uiId);
+}
+
 const envelopeOf = (message: UIMessage) => ({ ...message, parts: [], stopped: undefined });
 
 function checkIds(messages: readonly UIMessage[]): void {
@@ -158,20 +168,37 @@ const onlyAnswered = (before: UiPart[], after: UiPart[]): boolean =>
     return wasOpen && hasResult(part) && sameJson(callOf(old), callOf(part));
   });
 
-/** Makes the chain end with `messages`. Only what differs is written, from the first step that does. */
-export async function save(client: Turnstore, target: Target, messages: readonly UIMessage[]): Promise<void> {
-  checkIds(messages);
+/**
+ * Makes the chain end with `given`. Only what differs is written, from the first step that does.
+ *
+ * With `endsAnswer`, the last message is an answer that has just streamed, and one before it only marks its place.
+ * Either may have been redacted meanwhile, and must not be written again from this process's copy.
+ */
+export async function save(
+  client: Turnstore,
+  target: Target,
+  given: readonly UIMessage[],
+  endsAnswer = false,
+): Promise<void> {
+  checkIds(given);
   const { conversationId, runId } = target;
   await retryOnConflict(async () => {
     const { messages: stored, headId } = await readFrom(
       client,
       conversationId,
-      messages[0]?.id,
-      Math.min(20 + 8 * messages.length, 1_000),
+      given[0]?.id,
+      Math.min(20 + 8 * given.length, 1_000),
     );
+    const messages = await likeStored(client, given, stored);
+    if (endsAnswer) {
+      if (!stored[0] || stored[0].id !== given[0]?.id) return;
+      if (given.length > 1) messages[0] = stored[0];
+    }
     const write = { ...target, expectedHeadId: headId };
     const kept = await keepPrefix(client, conversationId, { messages: stored, headId }, messages);
     const displaced = stored[kept];
+    const unsaved = messages[kept];
+    if (endsAnswer && unsaved && (await hasRedactedStep(client, conversationId, unsaved.id))) return;
     let [next, ...later] = messages.slice(kept);
     let parentId = headId;
     let replaced: Message[] = [];
@@ -188,7 +215,7 @@ export async function save(client: Turnstore, target: Target, messages: readonly
         if (results && kept === stored.length - 1 && same === before.length - 1 && onlyAnswered(was, is)) {
           // A client-side tool returned its result: append that, and rewrite nothing.
           await client.append({ ...write, messages: [results] });
-          if (after.length > before.length || later.length > 0) await save(client, target, messages);
+          if (after.length > before.length || later.length > 0) await save(client, target, given, endsAnswer);
           return;
         }
         const steps = holders.filter(({ role, groupId }) => role === Role.ASSISTANT && groupId !== "");
@@ -200,12 +227,12 @@ export async function save(client: Turnstore, target: Target, messages: readonly
       }
     }
     if (next) {
-      const written = [next, ...later];
+      const written = await relinkMessages([next, ...later], storingFiles(client, target, stored));
       const json = JSON.stringify({ messages: written });
       const rewrites = replaced.length > 0 ? originalsOf(written, replaced) : [];
       await client.append({
         ...write,
-        provider: { format: Format.AI_SDK_UI, json, ...under(parentId) },
+        provider: { ...AS_UI, json, ...under(parentId) },
         rewrites,
       });
     } else if (displaced) {

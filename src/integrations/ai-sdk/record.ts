@@ -8,9 +8,11 @@ import {
   type Turnstore,
 } from "../../client/index.js";
 import { STEP_START } from "../../common/marks.js";
+import type { Target } from "../history.js";
 import { sameJson } from "../json.js";
 import type { Answer } from "./answer.js";
-import { save, type Target } from "./messages.js";
+import { type Relink, relinkParts, storingFiles } from "./files.js";
+import { save } from "./messages.js";
 import { hasResult, isTool, newResults, remainder, typedPart, type UiPart } from "./steps.js";
 import { describe, type StepReports } from "./usage.js";
 
@@ -58,6 +60,8 @@ export class Recorder {
   readonly #answer: Answer;
   readonly #reports: StepReports;
   readonly #target: Target;
+  /** The reference of each file that is stored, by its URL. */
+  readonly #files = new Map<string, string>();
   #storedMetadata: unknown;
   /** The index of the step being recorded. */
   #index = 0;
@@ -84,7 +88,7 @@ export class Recorder {
     }
     // A late data part or result can change a step that is already stored, so save the final message too.
     if (answer.message && !answer.ending && contentOf(answer.steps.flat()).length > 0) {
-      await save(this.#client, this.#target, previous ? [previous, answer.message] : [answer.message]);
+      await save(this.#client, this.#target, previous ? [previous, answer.message] : [answer.message], true);
     }
   }
 
@@ -95,6 +99,12 @@ export class Recorder {
   get #superseded(): boolean {
     return this.#answer.steps.length > this.#index + 1;
   }
+
+  readonly #storeFile: Relink = async (file) => {
+    const reference = this.#files.get(file.url) ?? (await storingFiles(this.#client, this.#target)(file));
+    this.#files.set(file.url, reference);
+    return reference;
+  };
 
   async #writeStep(): Promise<void> {
     const answer = this.#answer;
@@ -112,7 +122,7 @@ export class Recorder {
           reply.signal.throwIfAborted();
           discarded = contentOf(this.#step).length === 0;
           if (discarded) return { status: MessageStatus.INTERRUPTED };
-          mirror(this.#step);
+          mirror(await relinkParts(this.#step, this.#storeFile));
         } while (!isOver() && (await answer.advance()));
       } catch (error) {
         // Through the reply, so that a stopped step counts as one response.

@@ -1,7 +1,8 @@
 import { asSchema, type UIMessage, type UIMessageChunk, uiMessageChunkSchema } from "ai";
-import { Format, RunState, type Turnstore, timestampDate } from "../../client/index.js";
+import { RunState, type Turnstore, timestampDate } from "../../client/index.js";
 import { unlessMissing } from "../history.js";
-import { messagesIn } from "./messages.js";
+import { loadingFiles, relinkParts } from "./files.js";
+import { AS_UI, messagesIn } from "./messages.js";
 import { chunksBetween, extending } from "./replay.js";
 import { stepsOf, type UiPart } from "./steps.js";
 
@@ -41,7 +42,7 @@ class RunWatch {
     signal: AbortSignal,
   ) {
     const watch = async () => {
-      for await (const { frame } of client.subscribe(from, { signal })) {
+      for await (const { frame } of client.subscribe({ ...from, mediaByReference: true }, { signal })) {
         const change = frame.case === "event" && frame.value.runs.findLast((run) => run.runId === runId);
         this.lastChunk = change ? lastChunks.get(change.state) : undefined;
         if (this.lastChunk) return;
@@ -74,7 +75,7 @@ export async function resume(
   { replayWithinMs = 0 }: ResumeOptions,
 ): Promise<ReadableStream<UIMessageChunk> | null> {
   // Take the cursor before looking up the run, so that the subscription cannot miss the run's end.
-  const start = await unlessMissing(client.getChain({ conversationId, limit: 1 }));
+  const start = await unlessMissing(client.getChain({ conversationId, limit: 1, mediaByReference: true }));
   const { conversation } = (start && (await unlessMissing(client.getConversation({ conversationId })))) ?? {};
   if (!start || !conversation?.updateTime) return null;
   const ageMs = Math.max(0, Date.now() - timestampDate(conversation.updateTime).getTime());
@@ -115,10 +116,11 @@ export async function resume(
     await pause;
     await watch.nextChange();
     const { lastChunk } = watch;
-    const page = await unlessMissing(client.getChain({ conversationId, limit: 1, format: Format.AI_SDK_UI }));
+    const page = await unlessMissing(client.getChain({ conversationId, limit: 1, ...AS_UI }));
     const last = page && messagesIn(page).at(-1);
     const message = last?.role === "assistant" && follows(last, lastChunk !== undefined) && toShow(last);
-    const chunks = message ? chunksBetween(shown, message, answersApprovals) : [];
+    const changes = message ? chunksBetween(shown, message, answersApprovals) : [];
+    const chunks = await relinkParts(changes, loadingFiles(client));
     if (message) shown = message;
     if (lastChunk) return { chunks: [...chunks, lastChunk], done: true };
     const pauseMs = Math.min(1_000, leastPauseMs + (page?.json.length ?? 0) / charactersPerMs);

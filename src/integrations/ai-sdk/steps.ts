@@ -1,5 +1,6 @@
 import type { UIMessage } from "ai";
 import { Format, type MessageInit, type PartInit, Role } from "../../client/index.js";
+import { parseReferenceUrl } from "../../common/attachments.js";
 import { FORM, RESULT_KEYS, STEP_START } from "../../common/marks.js";
 import { isObject, type JsonObject } from "../json.js";
 import { parseMedia } from "../media.js";
@@ -85,7 +86,10 @@ export function typedPart(part: UiPart, text: string): PartInit {
   }
   if (type === "file") {
     const { url, mediaType, ...rest } = fields;
-    const { source } = parseMedia(String(url));
+    const { attachmentId } = parseReferenceUrl(String(url)) ?? {};
+    const source = attachmentId
+      ? ({ case: "attachmentId", value: attachmentId } as const)
+      : parseMedia(String(url)).source;
     const value = { mediaType: String(mediaType), source };
     return { kind: { case: "media", value }, providerFields: remainder(rest, type) };
   }

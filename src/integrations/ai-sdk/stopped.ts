@@ -40,11 +40,11 @@ export async function markStopped(
   answerId: string,
   stop: Stop,
 ): Promise<void> {
-  const newest = await unlessMissing(client.getChain({ conversationId, limit: 100 }));
+  const newest = await unlessMissing(client.getChain({ conversationId, limit: 100, mediaByReference: true }));
   const step = newest?.messages.findLast(
     ({ role, groupId }) => role === Role.ASSISTANT && groupId === answerId,
   );
   if (step?.status !== MessageStatus.COMPLETE) return;
   const message = { id: step.id, labels: { ...step.labels, [STOPPED_LABEL]: stop } };
-  await unlessMissing(client.updateMessage({ conversationId, message }));
+  await unlessMissing(client.updateMessage({ conversationId, message, mediaByReference: true }));
 }

@@ -2,6 +2,7 @@ import type { UIMessage } from "ai";
 import { Code, ErrorReason, type Turnstore, TurnstoreError } from "../../client/index.js";
 import { sameJson } from "../json.js";
 import { alreadyAnswered, approvalOf, keepsAnswer, REQUESTED, RESPONDED, stale } from "./approvals.js";
+import { likeStored } from "./files.js";
 import { hasOutput, isTool, stepsOf, type UiPart } from "./steps.js";
 
 /** What a page asks for. Nothing else of its history is trusted or needed. */
@@ -63,7 +64,13 @@ function answerCalls(stored: UIMessage, posted: UIMessage): UIMessage {
 async function isStored(client: Turnstore, conversationId: string, groupId: string): Promise<boolean> {
   let pageToken = "";
   do {
-    const page = await client.listMessages({ conversationId, groupId, pageSize: 1, pageToken });
+    const page = await client.listMessages({
+      conversationId,
+      groupId,
+      pageSize: 1,
+      pageToken,
+      mediaByReference: true,
+    });
     if (page.messages.length > 0) return true;
     pageToken = page.nextPageToken;
   } while (pageToken);
@@ -95,7 +102,8 @@ export async function applySubmission(
     await requireEnd(parentId);
     return [...chain, message];
   }
-  if (stored.role !== message.role || (regenerates && stored.role === "user" && !sameJson(stored, message)))
+  const differs = async () => !sameJson([stored], await likeStored(client, [message], [stored]));
+  if (stored.role !== message.role || (regenerates && stored.role === "user" && (await differs())))
     throw stale("The message has changed since this page loaded it");
   const earlier = chain.slice(0, position);
   if (stored.role === "assistant" && !regenerates) {

@@ -19,6 +19,7 @@ import {
 import { limits } from "../../common/limits.js";
 import { type CreateSettings, chainPages, retryOnConflict, under, unlessMissing } from "../history.js";
 import { canonicalJson, commonPrefix, sameJson } from "../json.js";
+import { inlineAttachments } from "../media.js";
 import { opaqueMessage, toItems, toMessage } from "./items.js";
 
 export interface TurnstoreSessionOptions {
@@ -201,6 +202,7 @@ export class TurnstoreSession
     const limit = Math.min(Math.ceil(count), limits.messagesPerRequest);
     const request = { conversationId: this.#conversationId, limit };
     for await (const { messages, headId } of chainPages(this.#client, request)) {
+      for (const { parts } of messages) await inlineAttachments(this.#client, parts);
       const held = messages.flatMap((holder) => toItems(holder).map((item) => ({ item, holder })));
       tail.headId ||= headId;
       tail.items = held.map(({ item }) => item).concat(tail.items);

@@ -35,7 +35,9 @@ type Attachment struct {
 	// Likewise. May be empty.
 	Filename string `protobuf:"bytes,4,opt,name=filename,proto3" json:"filename,omitempty"`
 	// When the bytes were first stored.
-	CreateTime    *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	CreateTime *timestamppb.Timestamp `protobuf:"bytes,5,opt,name=create_time,json=createTime,proto3" json:"create_time,omitempty"`
+	// The SHA-256 of the bytes, in lower-case hex.
+	Sha256        string `protobuf:"bytes,6,opt,name=sha256,proto3" json:"sha256,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -103,6 +105,13 @@ func (x *Attachment) GetCreateTime() *timestamppb.Timestamp {
 		return x.CreateTime
 	}
 	return nil
+}
+
+func (x *Attachment) GetSha256() string {
+	if x != nil {
+		return x.Sha256
+	}
+	return ""
 }
 
 // Large base64 that was taken out of a message's JSON or `data:` URL. The text
@@ -222,7 +231,7 @@ var File_turnstore_v1_attachment_proto protoreflect.FileDescriptor
 
 const file_turnstore_v1_attachment_proto_rawDesc = "" +
 	"\n" +
-	"\x1dturnstore/v1/attachment.proto\x12\fturnstore.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xb3\x01\n" +
+	"\x1dturnstore/v1/attachment.proto\x12\fturnstore.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\xcb\x01\n" +
 	"\n" +
 	"Attachment\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x1d\n" +
@@ -232,7 +241,8 @@ const file_turnstore_v1_attachment_proto_rawDesc = "" +
 	"media_type\x18\x03 \x01(\tR\tmediaType\x12\x1a\n" +
 	"\bfilename\x18\x04 \x01(\tR\bfilename\x12;\n" +
 	"\vcreate_time\x18\x05 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
-	"createTime\"X\n" +
+	"createTime\x12\x16\n" +
+	"\x06sha256\x18\x06 \x01(\tR\x06sha256\"X\n" +
 	"\x12EmbeddedAttachment\x12#\n" +
 	"\rattachment_id\x18\x01 \x01(\tR\fattachmentId\x12\x1d\n" +
 	"\n" +

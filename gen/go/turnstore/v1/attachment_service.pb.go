@@ -286,7 +286,11 @@ type GetAttachmentRequest struct {
 	// Required.
 	AttachmentId string `protobuf:"bytes,1,opt,name=attachment_id,json=attachmentId,proto3" json:"attachment_id,omitempty"`
 	// How long the URL works. Default 15 minutes, at most 24 hours.
-	UrlTtl        *durationpb.Duration `protobuf:"bytes,2,opt,name=url_ttl,json=urlTtl,proto3" json:"url_ttl,omitempty"`
+	UrlTtl *durationpb.Duration `protobuf:"bytes,2,opt,name=url_ttl,json=urlTtl,proto3" json:"url_ttl,omitempty"`
+	// A signed URL of this attachment that someone has presented, to check before
+	// trusting them with its id. ATTACHMENT_NOT_FOUND if the server did not sign
+	// it, and PERMISSION_DENIED if it has expired.
+	SignedUrl     string `protobuf:"bytes,3,opt,name=signed_url,json=signedUrl,proto3" json:"signed_url,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -333,6 +337,13 @@ func (x *GetAttachmentRequest) GetUrlTtl() *durationpb.Duration {
 		return x.UrlTtl
 	}
 	return nil
+}
+
+func (x *GetAttachmentRequest) GetSignedUrl() string {
+	if x != nil {
+		return x.SignedUrl
+	}
+	return ""
 }
 
 // A file's description and address.
@@ -428,10 +439,12 @@ const file_turnstore_v1_attachment_service_proto_rawDesc = "" +
 	"\x04data\x18\x01 \x01(\fR\x04data\x128\n" +
 	"\n" +
 	"attachment\x18\x02 \x01(\v2\x18.turnstore.v1.AttachmentR\n" +
-	"attachment\"o\n" +
+	"attachment\"\x8e\x01\n" +
 	"\x14GetAttachmentRequest\x12#\n" +
 	"\rattachment_id\x18\x01 \x01(\tR\fattachmentId\x122\n" +
-	"\aurl_ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06urlTtl\"\xa7\x01\n" +
+	"\aurl_ttl\x18\x02 \x01(\v2\x19.google.protobuf.DurationR\x06urlTtl\x12\x1d\n" +
+	"\n" +
+	"signed_url\x18\x03 \x01(\tR\tsignedUrl\"\xa7\x01\n" +
 	"\x15GetAttachmentResponse\x128\n" +
 	"\n" +
 	"attachment\x18\x01 \x01(\v2\x18.turnstore.v1.AttachmentR\n" +

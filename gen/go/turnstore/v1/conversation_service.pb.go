@@ -2600,7 +2600,8 @@ type GetChainRequest struct {
 	// Return the page as `json` in this format, unrepaired, instead of `messages`.
 	Format Format `protobuf:"varint,8,opt,name=format,proto3,enum=turnstore.v1.Format" json:"format,omitempty"`
 	// Give large inline media as `attachment_id` and `size_bytes`, without its
-	// bytes. Not with `format`, which always has them.
+	// bytes. Of the formats, only FORMAT_AI_SDK_UI takes it: a file part's URL is
+	// then `data:TYPE;base64,turnstore-attachment:ID`, and other base64 stays.
 	MediaByReference bool `protobuf:"varint,20,opt,name=media_by_reference,json=mediaByReference,proto3" json:"media_by_reference,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache
@@ -2728,7 +2729,10 @@ type GetChainResponse struct {
 	// The head at that version.
 	HeadId string `protobuf:"bytes,11,opt,name=head_id,json=headId,proto3" json:"head_id,omitempty"`
 	// How many messages the whole chain has.
-	ChainLength   uint32 `protobuf:"varint,12,opt,name=chain_length,json=chainLength,proto3" json:"chain_length,omitempty"`
+	ChainLength uint32 `protobuf:"varint,12,opt,name=chain_length,json=chainLength,proto3" json:"chain_length,omitempty"`
+	// With `format` and `media_by_reference`: the attachments that `json` refers
+	// to. A URL that names any other is only text that someone wrote.
+	AttachmentIds []string `protobuf:"bytes,13,rep,name=attachment_ids,json=attachmentIds,proto3" json:"attachment_ids,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -2845,6 +2849,13 @@ func (x *GetChainResponse) GetChainLength() uint32 {
 		return x.ChainLength
 	}
 	return 0
+}
+
+func (x *GetChainResponse) GetAttachmentIds() []string {
+	if x != nil {
+		return x.AttachmentIds
+	}
+	return nil
 }
 
 // A message's alternatives, for "2 of 3".
@@ -5348,7 +5359,7 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\x06cursor\x18\x06 \x01(\tR\x06cursor\x12)\n" +
 	"\x10include_siblings\x18\a \x01(\bR\x0fincludeSiblings\x12,\n" +
 	"\x06format\x18\b \x01(\x0e2\x14.turnstore.v1.FormatR\x06format\x12,\n" +
-	"\x12media_by_reference\x18\x14 \x01(\bR\x10mediaByReference\"\xb9\x03\n" +
+	"\x12media_by_reference\x18\x14 \x01(\bR\x10mediaByReference\"\xe0\x03\n" +
 	"\x10GetChainResponse\x121\n" +
 	"\bmessages\x18\x01 \x03(\v2\x15.turnstore.v1.MessageR\bmessages\x12&\n" +
 	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken\x12B\n" +
@@ -5362,7 +5373,8 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\aversion\x18\n" +
 	" \x01(\x04R\aversion\x12\x17\n" +
 	"\ahead_id\x18\v \x01(\tR\x06headId\x12!\n" +
-	"\fchain_length\x18\f \x01(\rR\vchainLength\";\n" +
+	"\fchain_length\x18\f \x01(\rR\vchainLength\x12%\n" +
+	"\x0eattachment_ids\x18\r \x03(\tR\rattachmentIds\";\n" +
 	"\bSiblings\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x10\n" +

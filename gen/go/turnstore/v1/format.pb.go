@@ -380,9 +380,13 @@ type ProviderInput struct {
 	// As Message.sidechain, for every message. Append only.
 	Sidechain bool `protobuf:"varint,5,opt,name=sidechain,proto3" json:"sidechain,omitempty"`
 	// As Message.agent_id, for every message.
-	AgentId       string `protobuf:"bytes,6,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	AgentId string `protobuf:"bytes,6,opt,name=agent_id,json=agentId,proto3" json:"agent_id,omitempty"`
+	// Take a file part's URL that GetChain gave with `media_by_reference` as that
+	// attachment. Only with FORMAT_AI_SDK_UI. The JSON can then name any
+	// attachment that the caller reaches, so check what a browser has sent.
+	MediaByReference bool `protobuf:"varint,7,opt,name=media_by_reference,json=mediaByReference,proto3" json:"media_by_reference,omitempty"`
+	unknownFields    protoimpl.UnknownFields
+	sizeCache        protoimpl.SizeCache
 }
 
 func (x *ProviderInput) Reset() {
@@ -455,6 +459,13 @@ func (x *ProviderInput) GetAgentId() string {
 		return x.AgentId
 	}
 	return ""
+}
+
+func (x *ProviderInput) GetMediaByReference() bool {
+	if x != nil {
+		return x.MediaByReference
+	}
+	return false
 }
 
 // Something that was left out or changed on the way in or out.
@@ -537,14 +548,15 @@ const file_turnstore_v1_format_proto_rawDesc = "" +
 	"\x19turnstore/v1/format.proto\x12\fturnstore.v1\"R\n" +
 	"\x0eProviderFields\x12,\n" +
 	"\x06format\x18\x01 \x01(\x0e2\x14.turnstore.v1.FormatR\x06format\x12\x12\n" +
-	"\x04json\x18\x02 \x01(\tR\x04json\"\xc2\x01\n" +
+	"\x04json\x18\x02 \x01(\tR\x04json\"\xf0\x01\n" +
 	"\rProviderInput\x12,\n" +
 	"\x06format\x18\x01 \x01(\x0e2\x14.turnstore.v1.FormatR\x06format\x12\x12\n" +
 	"\x04json\x18\x02 \x01(\tR\x04json\x12\x1b\n" +
 	"\tparent_id\x18\x03 \x01(\tR\bparentId\x12\x19\n" +
 	"\bnew_root\x18\x04 \x01(\bR\anewRoot\x12\x1c\n" +
 	"\tsidechain\x18\x05 \x01(\bR\tsidechain\x12\x19\n" +
-	"\bagent_id\x18\x06 \x01(\tR\aagentId\"~\n" +
+	"\bagent_id\x18\x06 \x01(\tR\aagentId\x12,\n" +
+	"\x12media_by_reference\x18\a \x01(\bR\x10mediaByReference\"~\n" +
 	"\x04Note\x12*\n" +
 	"\x04kind\x18\x01 \x01(\x0e2\x16.turnstore.v1.NoteKindR\x04kind\x12\x12\n" +
 	"\x04text\x18\x02 \x01(\tR\x04text\x12\x1d\n" +

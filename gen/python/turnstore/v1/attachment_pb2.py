@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dturnstore/v1/attachment.proto\x12\x0cturnstore.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x83\x01\n\nAttachment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\r\x12\x12\n\nmedia_type\x18\x03 \x01(\t\x12\x10\n\x08\x66ilename\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"?\n\x12\x45mbeddedAttachment\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\r\"M\n\x0f\x41ttachmentChunk\x12,\n\nattachment\x18\x01 \x01(\x0b\x32\x18.turnstore.v1.Attachment\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1dturnstore/v1/attachment.proto\x12\x0cturnstore.v1\x1a\x1fgoogle/protobuf/timestamp.proto\"\x93\x01\n\nAttachment\x12\n\n\x02id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\r\x12\x12\n\nmedia_type\x18\x03 \x01(\t\x12\x10\n\x08\x66ilename\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x0e\n\x06sha256\x18\x06 \x01(\t\"?\n\x12\x45mbeddedAttachment\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12\x12\n\nsize_bytes\x18\x02 \x01(\r\"M\n\x0f\x41ttachmentChunk\x12,\n\nattachment\x18\x01 \x01(\x0b\x32\x18.turnstore.v1.Attachment\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -33,9 +33,9 @@ _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnstore.v1.attachment_pb2
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
   _globals['_ATTACHMENT']._serialized_start=81
-  _globals['_ATTACHMENT']._serialized_end=212
-  _globals['_EMBEDDEDATTACHMENT']._serialized_start=214
-  _globals['_EMBEDDEDATTACHMENT']._serialized_end=277
-  _globals['_ATTACHMENTCHUNK']._serialized_start=279
-  _globals['_ATTACHMENTCHUNK']._serialized_end=356
+  _globals['_ATTACHMENT']._serialized_end=228
+  _globals['_EMBEDDEDATTACHMENT']._serialized_start=230
+  _globals['_EMBEDDEDATTACHMENT']._serialized_end=293
+  _globals['_ATTACHMENTCHUNK']._serialized_start=295
+  _globals['_ATTACHMENTCHUNK']._serialized_end=372
 # @@protoc_insertion_point(module_scope)

@@ -24,6 +24,7 @@ class Attachment(google.protobuf.message.Message):
     MEDIA_TYPE_FIELD_NUMBER: builtins.int
     FILENAME_FIELD_NUMBER: builtins.int
     CREATE_TIME_FIELD_NUMBER: builtins.int
+    SHA256_FIELD_NUMBER: builtins.int
     id: builtins.str
     """Made by the server, from the bytes and their owner."""
     size_bytes: builtins.int
@@ -32,6 +33,8 @@ class Attachment(google.protobuf.message.Message):
     """As the latest upload of these bytes gave it."""
     filename: builtins.str
     """Likewise. May be empty."""
+    sha256: builtins.str
+    """The SHA-256 of the bytes, in lower-case hex."""
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the bytes were first stored."""
@@ -44,9 +47,10 @@ class Attachment(google.protobuf.message.Message):
         media_type: builtins.str = ...,
         filename: builtins.str = ...,
         create_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
+        sha256: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "filename", b"filename", "id", b"id", "media_type", b"media_type", "size_bytes", b"size_bytes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "filename", b"filename", "id", b"id", "media_type", b"media_type", "sha256", b"sha256", "size_bytes", b"size_bytes"]) -> None: ...
 
 global___Attachment = Attachment
 

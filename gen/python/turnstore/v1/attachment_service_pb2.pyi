@@ -135,8 +135,14 @@ class GetAttachmentRequest(google.protobuf.message.Message):
 
     ATTACHMENT_ID_FIELD_NUMBER: builtins.int
     URL_TTL_FIELD_NUMBER: builtins.int
+    SIGNED_URL_FIELD_NUMBER: builtins.int
     attachment_id: builtins.str
     """Required."""
+    signed_url: builtins.str
+    """A signed URL of this attachment that someone has presented, to check before
+    trusting them with its id. ATTACHMENT_NOT_FOUND if the server did not sign
+    it, and PERMISSION_DENIED if it has expired.
+    """
     @property
     def url_ttl(self) -> google.protobuf.duration_pb2.Duration:
         """How long the URL works. Default 15 minutes, at most 24 hours."""
@@ -146,9 +152,10 @@ class GetAttachmentRequest(google.protobuf.message.Message):
         *,
         attachment_id: builtins.str = ...,
         url_ttl: google.protobuf.duration_pb2.Duration | None = ...,
+        signed_url: builtins.str = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["url_ttl", b"url_ttl"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["attachment_id", b"attachment_id", "url_ttl", b"url_ttl"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attachment_id", b"attachment_id", "signed_url", b"signed_url", "url_ttl", b"url_ttl"]) -> None: ...
 
 global___GetAttachmentRequest = GetAttachmentRequest
 

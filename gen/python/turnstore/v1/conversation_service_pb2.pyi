@@ -1303,7 +1303,8 @@ class GetChainRequest(google.protobuf.message.Message):
     """Return the page as `json` in this format, unrepaired, instead of `messages`."""
     media_by_reference: builtins.bool
     """Give large inline media as `attachment_id` and `size_bytes`, without its
-    bytes. Not with `format`, which always has them.
+    bytes. Of the formats, only FORMAT_AI_SDK_UI takes it: a file part's URL is
+    then `data:TYPE;base64,turnstore-attachment:ID`, and other base64 stays.
     """
     def __init__(
         self,
@@ -1340,6 +1341,7 @@ class GetChainResponse(google.protobuf.message.Message):
     VERSION_FIELD_NUMBER: builtins.int
     HEAD_ID_FIELD_NUMBER: builtins.int
     CHAIN_LENGTH_FIELD_NUMBER: builtins.int
+    ATTACHMENT_IDS_FIELD_NUMBER: builtins.int
     next_page_token: builtins.str
     """For the messages before these; empty if there are none, or if these follow
     on from the request's cursor.
@@ -1378,6 +1380,12 @@ class GetChainResponse(google.protobuf.message.Message):
     def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.format_pb2.Note]:
         """What that format could not hold."""
 
+    @property
+    def attachment_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+        """With `format` and `media_by_reference`: the attachments that `json` refers
+        to. A URL that names any other is only text that someone wrote.
+        """
+
     def __init__(
         self,
         *,
@@ -1393,8 +1401,9 @@ class GetChainResponse(google.protobuf.message.Message):
         version: builtins.int = ...,
         head_id: builtins.str = ...,
         chain_length: builtins.int = ...,
+        attachment_ids: collections.abc.Iterable[builtins.str] | None = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["chain_length", b"chain_length", "cursor", b"cursor", "head_id", b"head_id", "json", b"json", "messages", b"messages", "next_page_token", b"next_page_token", "notes", b"notes", "open_tool_calls", b"open_tool_calls", "reset", b"reset", "siblings", b"siblings", "uid", b"uid", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attachment_ids", b"attachment_ids", "chain_length", b"chain_length", "cursor", b"cursor", "head_id", b"head_id", "json", b"json", "messages", b"messages", "next_page_token", b"next_page_token", "notes", b"notes", "open_tool_calls", b"open_tool_calls", "reset", b"reset", "siblings", b"siblings", "uid", b"uid", "version", b"version"]) -> None: ...
 
 global___GetChainResponse = GetChainResponse
 

@@ -349,6 +349,7 @@ class ProviderInput(google.protobuf.message.Message):
     NEW_ROOT_FIELD_NUMBER: builtins.int
     SIDECHAIN_FIELD_NUMBER: builtins.int
     AGENT_ID_FIELD_NUMBER: builtins.int
+    MEDIA_BY_REFERENCE_FIELD_NUMBER: builtins.int
     format: global___Format.ValueType
     """Required."""
     json: builtins.str
@@ -367,6 +368,11 @@ class ProviderInput(google.protobuf.message.Message):
     """As Message.sidechain, for every message. Append only."""
     agent_id: builtins.str
     """As Message.agent_id, for every message."""
+    media_by_reference: builtins.bool
+    """Take a file part's URL that GetChain gave with `media_by_reference` as that
+    attachment. Only with FORMAT_AI_SDK_UI. The JSON can then name any
+    attachment that the caller reaches, so check what a browser has sent.
+    """
     def __init__(
         self,
         *,
@@ -376,8 +382,9 @@ class ProviderInput(google.protobuf.message.Message):
         new_root: builtins.bool = ...,
         sidechain: builtins.bool = ...,
         agent_id: builtins.str = ...,
+        media_by_reference: builtins.bool = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["agent_id", b"agent_id", "format", b"format", "json", b"json", "new_root", b"new_root", "parent_id", b"parent_id", "sidechain", b"sidechain"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["agent_id", b"agent_id", "format", b"format", "json", b"json", "media_by_reference", b"media_by_reference", "new_root", b"new_root", "parent_id", b"parent_id", "sidechain", b"sidechain"]) -> None: ...
 
 global___ProviderInput = ProviderInput
 

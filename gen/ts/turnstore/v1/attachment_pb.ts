@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/attachment.proto.
  */
 export const file_turnstore_v1_attachment: GenFile = /*@__PURE__*/
-  fileDesc("Ch10dXJuc3RvcmUvdjEvYXR0YWNobWVudC5wcm90bxIMdHVybnN0b3JlLnYxIoMBCgpBdHRhY2htZW50EgoKAmlkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKA0SEgoKbWVkaWFfdHlwZRgDIAEoCRIQCghmaWxlbmFtZRgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiPwoSRW1iZWRkZWRBdHRhY2htZW50EhUKDWF0dGFjaG1lbnRfaWQYASABKAkSEgoKc2l6ZV9ieXRlcxgCIAEoDSJNCg9BdHRhY2htZW50Q2h1bmsSLAoKYXR0YWNobWVudBgBIAEoCzIYLnR1cm5zdG9yZS52MS5BdHRhY2htZW50EgwKBGRhdGEYAiABKAxiBnByb3RvMw", [file_google_protobuf_timestamp]);
+  fileDesc("Ch10dXJuc3RvcmUvdjEvYXR0YWNobWVudC5wcm90bxIMdHVybnN0b3JlLnYxIpMBCgpBdHRhY2htZW50EgoKAmlkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKA0SEgoKbWVkaWFfdHlwZRgDIAEoCRIQCghmaWxlbmFtZRgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASDgoGc2hhMjU2GAYgASgJIj8KEkVtYmVkZGVkQXR0YWNobWVudBIVCg1hdHRhY2htZW50X2lkGAEgASgJEhIKCnNpemVfYnl0ZXMYAiABKA0iTQoPQXR0YWNobWVudENodW5rEiwKCmF0dGFjaG1lbnQYASABKAsyGC50dXJuc3RvcmUudjEuQXR0YWNobWVudBIMCgRkYXRhGAIgASgMYgZwcm90bzM", [file_google_protobuf_timestamp]);
 
 /**
  * Bytes that are stored once for each user of a tenant, for as long as a
@@ -55,6 +55,13 @@ export type Attachment = Message<"turnstore.v1.Attachment"> & {
    * @generated from field: google.protobuf.Timestamp create_time = 5;
    */
   createTime?: Timestamp | undefined;
+
+  /**
+   * The SHA-256 of the bytes, in lower-case hex.
+   *
+   * @generated from field: string sha256 = 6;
+   */
+  sha256: string;
 };
 
 /**
