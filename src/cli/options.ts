@@ -13,8 +13,3 @@ export function nonEmpty(text: string): string {
   if (text === "") throw new InvalidArgumentError("It may not be empty.");
   return text;
 }
-
-/** The end of a command's `--help`. */
-export function examples(...lines: string[]): string {
-  return `\nExamples:\n${lines.map((line) => `  ${line}`).join("\n")}`;
-}

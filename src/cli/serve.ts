@@ -1,24 +1,25 @@
 import { setFlagsFromString } from "node:v8";
-import { type Command, Option } from "commander";
+import { Option } from "commander";
 import type { RunningServer } from "../server/index.js";
 import { parseAs, type Setting, type Settings, settingEntries, variableOf } from "../server/settings.js";
-import { examples } from "./options.js";
+import type { CliCommand } from "./cli-command.js";
 import { type Io, oneLine } from "./terminal.js";
 
 const stopSignals = ["SIGINT", "SIGTERM"] as const;
 
-export function register(program: Command, io: Io): void {
+export function addServeCommand(program: CliCommand, io: Io): void {
   const command = program.command("serve").description("run the server");
   const flags = settingEntries.map(([name, setting]) => ({ name, setting, option: optionOf(setting) }));
   for (const { option } of flags) command.addOption(option);
   command
     .addHelpText(
       "after",
-      `\nEach flag is also a variable: --grpc-port is TURNSTORE_GRPC_PORT. Give secrets that way.\n${examples(
-        "turnstore serve",
-        "turnstore serve --store memory: --default-ttl 24h",
-        "TURNSTORE_OPERATOR_TOKEN=… turnstore serve --host 0.0.0.0 --store postgres://db/turnstore",
-      )}`,
+      "\nEach flag is also a variable: --grpc-port is TURNSTORE_GRPC_PORT. Give secrets that way.",
+    )
+    .examples(
+      "turnstore serve",
+      "turnstore serve --store memory: --default-ttl 24h",
+      "TURNSTORE_OPERATOR_TOKEN=… turnstore serve --host 0.0.0.0 --store postgres://db/turnstore",
     )
     .action(async (given: Record<string, string | boolean | undefined>) => {
       const settings: Partial<Settings> = Object.fromEntries(

@@ -1,6 +1,6 @@
-import { type Command, InvalidArgumentError } from "commander";
-import { addConnectionOptions, withClient } from "./connection.js";
-import { examples, nonEmpty } from "./options.js";
+import { InvalidArgumentError } from "commander";
+import type { CliCommand } from "./cli-command.js";
+import { nonEmpty } from "./options.js";
 import type { Io } from "./terminal.js";
 
 function groups(text: string): string[] {
@@ -16,8 +16,8 @@ function date(text: string): string {
   return text;
 }
 
-export function register(program: Command, io: Io): void {
-  const command = program
+export function register(program: CliCommand, io: Io): void {
+  program
     .command("usage")
     .description("report tokens and cost, deleted conversations included")
     .option("--by <groups>", "any of day, model and user", groups, ["model"])
@@ -25,17 +25,10 @@ export function register(program: Command, io: Io): void {
     .option("--from <date>", "from this day on", date)
     .option("--to <date>", "up to and including this day", date)
     .option("--time-zone <name>", "where days begin (default: this machine's)", nonEmpty)
-    .option("--json", "print one row a line, as JSON");
-  addConnectionOptions(command)
-    .addHelpText(
-      "after",
-      examples(
-        "turnstore usage --by day,model",
-        "turnstore usage --by user --from 2025-12-01 --to 2025-12-31 --json",
-      ),
+    .option("--json", "print one row a line, as JSON")
+    .examples(
+      "turnstore usage --by day,model",
+      "turnstore usage --by user --from 2025-12-01 --to 2025-12-31 --json",
     )
-    .action(async (options) => {
-      const { usage } = await import("./actions/usage.js");
-      await withClient(options, (client) => usage(client, options, io));
-    });
+    .clientAction(async (client, options) => (await import("./actions/usage.js")).usage(client, options, io));
 }
