@@ -1,12 +1,9 @@
 import { Option } from "commander";
 import { lifetime, parseAs } from "../server/settings.js";
 import type { CliCommand } from "./cli-command.js";
-import { fileFormats, nonEmpty, wholeNumber } from "./options.js";
-import * as redact from "./redact.js";
-import * as search from "./search.js";
+import { addLabel, date, fileFormats, groups, nonEmpty, time, wholeNumber } from "./options.js";
 import { sources } from "./sources/index.js";
 import type { Io } from "./terminal.js";
-import * as usage from "./usage.js";
 
 /** Declares the commands that call a server. Each loads its action only when it runs, to keep start-up fast. */
 export function addClientCommands(program: CliCommand, io: Io): void {
@@ -77,7 +74,39 @@ export function addClientCommands(program: CliCommand, io: Io): void {
     .examples("turnstore list", "turnstore list --user user-1 --json | jq -r .id")
     .clientAction(async (client, options) => (await import("./actions/list.js")).list(client, options, io));
 
-  search.register(program, io);
+  program
+    .command("search")
+    .description("find messages and titles by their words")
+    .argument("[words...]", "in any order; put a phrase in double quotes")
+    .option("--user <id>", "only in this user's conversations", nonEmpty)
+    .option("--conversation <id>", "only in this conversation", nonEmpty)
+    .option("--tag <tag>", "only in conversations with this tag", nonEmpty)
+    .choice("--role <role>", "only messages of this role", ["system", "user", "assistant", "tool"])
+    .option("--label <key=value>", "only messages with this label (repeat it for more)", addLabel)
+    .option("--since <time>", "only what was made at or after this time; a date alone is in UTC", time)
+    .option("--before <time>", "only what was made before this time", time)
+    .option("--newest", "the newest first (default: the best first)")
+    .option("--one-per-conversation", "only the first hit of each conversation")
+    .option("-n, --limit <count>", "the most to show (default: 20)", wholeNumber)
+    .addOption(new Option("--all", "no limit").conflicts("limit"))
+    .option("--json", "print one hit a line, as JSON")
+    .examples(
+      "turnstore search refund denver",
+      `turnstore search '"travel insurance"' --user user-1 --one-per-conversation`,
+      "turnstore search --label rating=down --since 2030-01-01 --all --json",
+    )
+    .clientAction(async (client, words, options) =>
+      (await import("./actions/search.js")).search(client, words.join(" "), options, io),
+    );
+
+  program
+    .command("reindex")
+    .description("build the search index anew")
+    .option("--tenant <id>", "only this tenant's part (default: all that the credential reaches)", nonEmpty)
+    .examples("turnstore reindex", "turnstore reindex --tenant acme")
+    .clientAction(async (client, options) =>
+      (await import("./actions/search.js")).reindex(client, options, io),
+    );
 
   program
     .command("show")
@@ -109,8 +138,32 @@ export function addClientCommands(program: CliCommand, io: Io): void {
       (await import("./actions/tail.js")).tail(client, id, options, io),
     );
 
-  usage.register(program, io);
-  redact.register(program, io);
+  program
+    .command("usage")
+    .description("report tokens and cost, deleted conversations included")
+    .option("--by <groups>", "any of day, model and user", groups, ["model"])
+    .option("--user <id>", "only this user's", nonEmpty)
+    .option("--from <date>", "from this day on", date)
+    .option("--to <date>", "up to and including this day", date)
+    .option("--time-zone <name>", "where days begin (default: this machine's)", nonEmpty)
+    .option("--json", "print one row a line, as JSON")
+    .examples(
+      "turnstore usage --by day,model",
+      "turnstore usage --by user --from 2025-12-01 --to 2025-12-31 --json",
+    )
+    .clientAction(async (client, options) => (await import("./actions/usage.js")).usage(client, options, io));
+
+  program
+    .command("redact")
+    .description("replace or delete one message for good, in every branch too")
+    .argument("<id>", "the conversation")
+    .argument("<message-id>", "the message; `show --tree` lists the ids")
+    .option("--text <text>", "what the message says from now on; without it, it is deleted", nonEmpty)
+    .option("--json", "print the message as it is now")
+    .examples("turnstore redact weekend m1", 'turnstore redact weekend m1 --text "My card is [removed]."')
+    .clientAction(async (client, id, messageId, options) =>
+      (await import("./actions/redact.js")).redact(client, id, messageId, options, io),
+    );
 
   program
     .command("delete")

@@ -13,3 +13,28 @@ export function nonEmpty(text: string): string {
   if (text === "") throw new InvalidArgumentError("It may not be empty.");
   return text;
 }
+
+export function addLabel(text: string, labels: Record<string, string> = {}): Record<string, string> {
+  const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
+  if (!key) throw new InvalidArgumentError("Give it as key=value.");
+  return { ...labels, [key]: value };
+}
+
+export function time(text: string): Date {
+  const date = new Date(text);
+  if (/^\d{4}-\d\d-\d\d/.test(text) && !Number.isNaN(date.getTime())) return date;
+  throw new InvalidArgumentError("Give a time such as 2030-01-31 or 2030-01-31T09:00Z.");
+}
+
+export function groups(text: string): string[] {
+  const names = text.split(",").map((name) => name.trim());
+  if (!names.every((name) => ["day", "model", "user"].includes(name)))
+    throw new InvalidArgumentError("Give any of day, model and user, with commas between.");
+  return [...new Set(names)];
+}
+
+export function date(text: string): string {
+  if (new Date(text).toJSON()?.slice(0, 10) !== text)
+    throw new InvalidArgumentError("Give a date such as 2025-12-31.");
+  return text;
+}
