@@ -86,29 +86,24 @@ const toggle: Kind<boolean> = {
   show: String,
 };
 
-export interface Setting<Value = unknown> {
-  readonly flag: string;
+interface Definition<Value = unknown> {
   readonly kind: Kind<Value>;
   readonly help: string;
   readonly fallback: Value;
 }
 
-function setting<Value>(flag: string, kind: Kind<Value>, help: string, fallback: Value): Setting<Value>;
-function setting<Value>(flag: string, kind: Kind<Value>, help: string): Setting<Value | undefined>;
-function setting(flag: string, kind: Kind<unknown>, help: string, fallback?: unknown): Setting {
-  return { flag, kind, help, fallback };
+export type Setting = Definition & { readonly flag: string };
+
+function setting<Value>(kind: Kind<Value>, help: string, fallback: Value): Definition<Value>;
+function setting<Value>(kind: Kind<Value>, help: string): Definition<Value | undefined>;
+function setting(kind: Kind<unknown>, help: string, fallback?: unknown): Definition {
+  return { kind, help, fallback };
 }
 
 /** Every setting, under its name in code. Flags, variables, `--help` and the manual's table come from here. */
-export const settingsTable = {
-  store: setting(
-    "store",
-    text("url"),
-    "a folder, memory:, postgres://…, redis://… or module:…",
-    "./turnstore-data",
-  ),
+const settingsTable = {
+  store: setting(text("url"), "a folder, memory:, postgres://…, redis://… or module:…", "./turnstore-data"),
   search: setting(
-    "search",
     text(
       "where",
       "off, memory:, a folder or a postgres:// URL",
@@ -117,61 +112,49 @@ export const settingsTable = {
     "the search index: off, memory:, a folder or postgres://…; without it, with a folder or PostgreSQL store, else in memory",
   ),
   attachments: setting(
-    "attachments",
     text("url", "s3://bucket/prefix", /^s3:\/\/[a-z\d][a-z\d.-]*(\/[\w./-]*)?(\?\S*)?$/),
     "keep the bytes of attachments in s3://bucket/prefix, and not in the store",
   ),
-  host: setting("host", text("address"), "the address to listen on", "127.0.0.1"),
-  port: setting("port", port, "Connect, gRPC, gRPC-Web and the inspector; 0 picks a free port", 7420),
-  grpcPort: setting("grpc-port", port, "gRPC alone; 0 picks a free port", 7421),
+  host: setting(text("address"), "the address to listen on", "127.0.0.1"),
+  port: setting(port, "Connect, gRPC, gRPC-Web and the inspector; 0 picks a free port", 7420),
+  grpcPort: setting(port, "gRPC alone; 0 picks a free port", 7421),
   publicUrl: setting(
-    "public-url",
     text("url", "a URL such as https://turnstore.example.com", /^https?:\/\/[^\s?#]+$/),
     "how others reach the main port, for signed URLs; by default, as their caller did",
   ),
   defaultTtlMs: setting(
-    "default-ttl",
     lifetime,
     "the ttl of new conversations and sessions that set none; stored ones keep theirs",
   ),
-  maxTtlMs: setting("max-ttl", lifetime, "the longest ttl that a write may ask for or leave in place"),
-  prices: setting("prices", text("file"), "a JSON file of model prices, which go before the bundled ones"),
+  maxTtlMs: setting(lifetime, "the longest ttl that a write may ask for or leave in place"),
+  prices: setting(text("file"), "a JSON file of model prices, which go before the bundled ones"),
 
-  auth: setting("auth", toggle, "require a credential; an operator token or a JWT setting implies it", false),
-  operatorToken: setting("operator-token", token, "the credential that makes any tenant's keys and backups"),
-  metricsToken: setting("metrics-token", token, "a credential that reads /metrics and nothing else"),
-  jwtJwks: setting("jwt-jwks", text("url"), "accept users' JWTs signed by these keys: a URL or a file"),
+  auth: setting(toggle, "require a credential; an operator token or a JWT setting implies it", false),
+  operatorToken: setting(token, "the credential that makes any tenant's keys and backups"),
+  metricsToken: setting(token, "a credential that reads /metrics and nothing else"),
+  jwtJwks: setting(text("url"), "accept users' JWTs signed by these keys: a URL or a file"),
   jwtSecret: setting(
-    "jwt-secret",
     text("secret", "32 or more characters", /^.{32,}$/s),
     "accept users' JWTs signed with this shared secret",
   ),
-  jwtIssuer: setting("jwt-issuer", text("iss"), "the issuer that a JWT must name"),
-  jwtAudience: setting("jwt-audience", text("aud"), "the audience that a JWT must name"),
+  jwtIssuer: setting(text("iss"), "the issuer that a JWT must name"),
+  jwtAudience: setting(text("aud"), "the audience that a JWT must name"),
   jwtAudienceClaim: setting(
-    "jwt-audience-claim",
     text("claim"),
     "the claim that names the audience; without it, aud or, if there is none, client_id or azp",
   ),
-  jwtRoleClaim: setting(
-    "jwt-role-claim",
-    text("claim"),
-    "the claim that grants a JWT's role; without it, scope or scp",
-  ),
+  jwtRoleClaim: setting(text("claim"), "the claim that grants a JWT's role; without it, scope or scp"),
   jwtDefaultRole: setting(
-    "jwt-default-role",
     text("role", "none, read, organize or write", /^(none|read|organize|write)$/),
     "none, read, organize or write, for a JWT that grants no role; without it, write",
   ),
   jwtTenantClaim: setting(
-    "jwt-tenant-claim",
     text("claim"),
     'the claim that names a JWT\'s tenant; without it, all users are in "default"',
   ),
-  tlsCert: setting("tls-cert", text("file"), "serve TLS on both ports with this PEM certificate chain"),
-  tlsKey: setting("tls-key", text("file"), "the certificate's PEM private key"),
+  tlsCert: setting(text("file"), "serve TLS on both ports with this PEM certificate chain"),
+  tlsKey: setting(text("file"), "the certificate's PEM private key"),
   corsOrigins: setting(
-    "cors-origin",
     list(
       text("origin", "origins such as https://app.example.com, or *", /^(\*|[a-z][\w+.-]*:\/\/[^\s/*]+)$/i),
     ),
@@ -179,72 +162,46 @@ export const settingsTable = {
     [],
   ),
   allowedHosts: setting(
-    "allowed-host",
     list(text("name", "host names without a port, or *", /^(\*|[\w.-]+|\[[\da-f:.]+\])$/i)),
     "with auth off, also answer to these names, as behind a proxy",
     [],
   ),
-  allowUnauthenticated: setting(
-    "allow-unauthenticated",
-    toggle,
-    "listen beyond loopback with auth off",
-    false,
-  ),
+  allowUnauthenticated: setting(toggle, "listen beyond loopback with auth off", false),
 
-  rateLimit: setting("rate-limit", count(0), "calls and streamed writes a second for each tenant; 0: any", 0),
-  maxCalls: setting("max-calls", count(1), "unary calls in progress", 10_000),
-  maxSubscriptions: setting("max-subscriptions", count(1), "open subscriptions, watches and exports", 20_000),
-  maxWriteStreams: setting("max-write-streams", count(1), "open StreamAppend and import calls", 1_000),
-  maxUserCalls: setting("max-user-calls", count(1), "open calls and streams of one JWT user", 200),
+  rateLimit: setting(count(0), "calls and streamed writes a second for each tenant; 0: any", 0),
+  maxCalls: setting(count(1), "unary calls in progress", 10_000),
+  maxSubscriptions: setting(count(1), "open subscriptions, watches and exports", 20_000),
+  maxWriteStreams: setting(count(1), "open StreamAppend and import calls", 1_000),
+  maxUserCalls: setting(count(1), "open calls and streams of one JWT user", 200),
   maxPendingWrites: setting(
-    "max-pending-writes",
     count(1),
     "unanswered writes on a StreamAppend call before it is read no further",
     1_024,
   ),
   maxQueuedBytes: setting(
-    "max-queued-bytes",
     size(MiB, "1MiB"),
     "request bytes in hand, and likewise response bytes that readers have not taken",
     128 * MiB,
   ),
-  maxReadBytes: setting(
-    "max-read-bytes",
-    size(MiB, "1MiB"),
-    "stored bytes that all reads may hold at once",
-    64 * MiB,
-  ),
+  maxReadBytes: setting(size(MiB, "1MiB"), "stored bytes that all reads may hold at once", 64 * MiB),
 
-  cacheBytes: setting("cache-bytes", size(KiB, "1KiB"), "the record cache", 32 * MiB),
-  sweepIntervalMs: setting("sweep-interval", duration(0, 1), "how often the sweeper looks; 0: never", 1_000),
+  cacheBytes: setting(size(KiB, "1KiB"), "the record cache", 32 * MiB),
+  sweepIntervalMs: setting(duration(0, 1), "how often the sweeper looks; 0: never", 1_000),
   pollIntervalMs: setting(
-    "poll-interval",
     duration(1, 1),
     "how often subscriptions look for changes that no hint announced",
     1_000,
   ),
-  heartbeatIntervalMs: setting(
-    "heartbeat-interval",
-    duration(1, 1),
-    "a subscription's longest silence",
-    15_000,
-  ),
+  heartbeatIntervalMs: setting(duration(1, 1), "a subscription's longest silence", 15_000),
   firstCallTimeoutMs: setting(
-    "first-call-timeout",
     duration(1, 1),
     "how long a new connection may stay open without making a call",
     60_000,
   ),
-  storeTimeoutMs: setting("store-timeout", duration(1, 1), "how long PostgreSQL or Redis may take", 5_000),
-  allowEviction: setting(
-    "allow-eviction",
-    toggle,
-    "serve from a Redis whose policy may evict records",
-    false,
-  ),
-  shutdownGraceMs: setting("shutdown-grace", duration(0, 1), "how long a shutdown waits for callers", 5_000),
+  storeTimeoutMs: setting(duration(1, 1), "how long PostgreSQL or Redis may take", 5_000),
+  allowEviction: setting(toggle, "serve from a Redis whose policy may evict records", false),
+  shutdownGraceMs: setting(duration(0, 1), "how long a shutdown waits for callers", 5_000),
   logLevel: setting(
-    "log-level",
     text("level", "debug, info, warn, error or silent", /^(debug|info|warn|error|silent)$/),
     "debug (a line for each call), info, warn, error or silent",
     "info",
@@ -254,7 +211,18 @@ export const settingsTable = {
 type Table = typeof settingsTable;
 export type Settings = { readonly [Name in keyof Table]: Table[Name]["fallback"] };
 
-export const settingEntries = Object.entries(settingsTable) as [keyof Settings, Setting][];
+/** `maxTtlMs` is `--max-ttl`, since its value names a unit. `corsOrigins` is `--cors-origin`, since a list's flag repeats. */
+function flagOf(name: string, { fallback }: Definition): string {
+  const stem = name.replace(Array.isArray(fallback) ? /s$/ : /Ms$/, "");
+  return stem.replace(/[A-Z]/g, "-$&").toLowerCase();
+}
+
+export const settingEntries = Object.entries(settingsTable).map(
+  ([name, definition]): [keyof Settings, Setting] => [
+    name as keyof Settings,
+    { ...definition, flag: flagOf(name, definition) },
+  ],
+);
 
 export const variableOf = ({ flag }: Setting): string =>
   `TURNSTORE_${flag.toUpperCase().replaceAll("-", "_")}`;
