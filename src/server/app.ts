@@ -4,15 +4,14 @@ import { KeyStore } from "../engine/keys/key-store.js";
 import { defaultSearchTarget } from "../engine/search/target.js";
 import type { Engine } from "../engine/types.js";
 import { backendOf } from "../storage/backend-of.js";
-import { type Backend, openStore } from "../storage/index.js";
+import { openStore } from "../storage/index.js";
 import { isKeyv } from "../storage/wrapper/keyv.js";
 import { Gateway } from "./admission/gateway.js";
-import type { Addresses } from "./attachments.js";
 import { Authenticator } from "./auth/authenticator.js";
 import { Health } from "./operations/health.js";
 import { createLog, type Log } from "./operations/log.js";
 import { Metrics } from "./operations/metrics.js";
-import { httpRoutes, rpcEndpoints } from "./routes.js";
+import { httpRoutes, type Parts, rpcEndpoints } from "./routes.js";
 import { resolveSettings, type Settings } from "./settings.js";
 import type { Endpoint } from "./transport/endpoint.js";
 import type { HttpRoute } from "./transport/http-route.js";
@@ -30,16 +29,9 @@ export interface ServerOptions extends Partial<Omit<Settings, "store">> {
 }
 
 /** A server without its ports. */
-export interface App {
-  readonly settings: Settings;
-  /** Filled in by whoever opens the ports. */
-  readonly addresses: Addresses;
+export interface App extends Parts {
   readonly endpoints: readonly Endpoint[];
   readonly httpRoutes: readonly HttpRoute[];
-  readonly gateway: Gateway;
-  readonly engine: Engine;
-  readonly backend: Backend;
-  readonly health: Health;
   /** Ends the calls, then closes the engine and the store. */
   close(): Promise<void>;
 }
@@ -49,6 +41,7 @@ export function settingsOf({ store, clock, log, inspectorDir, ...settings }: Ser
 }
 
 export async function openApp(options: ServerOptions): Promise<App> {
+  const { inspectorDir } = options;
   const settings = settingsOf(options);
   const log = createLog(settings.logLevel, options.log);
   if (settings.jwtIssuer && !settings.jwtDefaultRole)
@@ -69,7 +62,10 @@ export async function openApp(options: ServerOptions): Promise<App> {
     const backend = backendOf(keyv);
     const metrics = new Metrics();
     const keys = new KeyStore(keyv);
-    const authenticator = await Authenticator.open(settings, keys);
+    const verifyJwt = settings.jwtIssuer
+      ? await (await import("./auth/jwt.js")).jwtVerifier(settings)
+      : undefined;
+    const authenticator = new Authenticator(settings, keys, verifyJwt);
     const gateway = new Gateway(settings, authenticator, metrics, log);
     closers.push(
       keys.onRevoke(() => {
@@ -93,17 +89,7 @@ export async function openApp(options: ServerOptions): Promise<App> {
       onCommit: (outcome, seconds) => metrics.commitSeconds.observe({ outcome }, seconds),
     });
     const health = new Health(backend, log);
-    const parts = {
-      addresses: {},
-      engine,
-      backend,
-      keys,
-      settings,
-      log,
-      gateway,
-      health,
-      inspectorDir: options.inspectorDir,
-    };
+    const parts = { addresses: {}, engine, backend, keys, settings, log, gateway, health, inspectorDir };
     let closed: Promise<void> | undefined;
     return {
       ...parts,

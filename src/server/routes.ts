@@ -21,7 +21,8 @@ import { decoded, type Endpoint, endpointsOf } from "./transport/endpoint.js";
 import type { HttpRoute } from "./transport/http-route.js";
 import { WritePipeline } from "./transport/stream-append.js";
 
-interface Parts extends AdminParts {
+export interface Parts extends AdminParts {
+  /** Filled in by whoever opens the ports. */
   readonly addresses: Addresses;
   readonly gateway: Gateway;
   readonly health: Health;

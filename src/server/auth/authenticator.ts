@@ -30,12 +30,7 @@ export class Authenticator {
     sizeCalculation: (_entry, token) => ENTRY_BYTES + token.length,
   });
 
-  static async open(settings: Settings, keys: KeyStore): Promise<Authenticator> {
-    const verifyJwt = settings.jwtIssuer ? await (await import("./jwt.js")).jwtVerifier(settings) : undefined;
-    return new Authenticator(settings, keys, verifyJwt);
-  }
-
-  private constructor(
+  constructor(
     private readonly settings: Settings,
     private readonly keys: KeyStore,
     private readonly verifyJwt: ((token: string) => Promise<TokenHolder>) | undefined,
