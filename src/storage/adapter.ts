@@ -108,15 +108,15 @@ export class DriverAdapter extends EventEmitter implements Backend {
   }
 
   notify(key: string): void {
-    if (!this.#closed) this.#driver.notify(key);
+    if (!this.#closed) this.#driver.notify?.(key);
   }
 
   listen(onHint: (key: string) => void): () => void {
-    return this.#closed ? () => {} : this.#driver.listen(onHint);
+    return this.#closed || !this.#driver.listen ? () => {} : this.#driver.listen(onHint);
   }
 
   now(): number {
-    return this.#driver.now();
+    return this.#driver.now?.() ?? Date.now();
   }
 
   async ping(): Promise<void> {

@@ -1,8 +1,11 @@
 import type { Capability, Commit } from "./backend.js";
 import { sameRevision } from "./envelope.js";
 
+/** What only a database server has. Without it, hints go nowhere and the clock is this process's. */
+export type ServerCapability = Pick<Capability, "notify" | "listen" | "now">;
+
 /** What each built-in database supplies. `DriverAdapter` makes a keyv adapter of it. */
-export interface Driver extends Capability {
+export interface Driver extends Omit<Capability, keyof ServerCapability>, Partial<ServerCapability> {
   /** One result for each key, in order. Each has its own buffer, so that caching one retains nothing else. */
   read(keys: readonly string[]): Promise<(Uint8Array | undefined)[]>;
   disconnect(): Promise<void>;
@@ -13,19 +16,6 @@ export interface StoreOptions {
   readonly allowEviction?: boolean;
   /** How long a store across the network has to answer before the call fails. 5,000 by default. */
   readonly timeoutMs?: number;
-}
-
-/** The base of drivers whose store has no clock of its own and cannot notify other processes. */
-export abstract class LocalDriver {
-  notify(): void {}
-
-  listen(): () => void {
-    return () => {};
-  }
-
-  now(): number {
-    return Date.now();
-  }
 }
 
 /** Whether a commit's guards and `absent` keys hold for the records that `read` sees. */

@@ -1,8 +1,8 @@
 import type { Commit, Range } from "./backend.js";
-import { type Driver, guardsHold, LocalDriver } from "./driver.js";
+import { type Driver, guardsHold } from "./driver.js";
 import { OrderedSet } from "./ordered-set.js";
 
-export class MemoryDriver extends LocalDriver implements Driver {
+export class MemoryDriver implements Driver {
   readonly description = "memory: nothing outlives this process";
   readonly #records = new Map<string, Uint8Array>();
   readonly #keys = new OrderedSet();

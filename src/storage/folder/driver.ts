@@ -4,7 +4,7 @@ import { dirname, join, resolve } from "node:path";
 import { open, type RootDatabase } from "lmdb";
 import { type Commit, type Range, StorageFullError } from "../backend.js";
 import { Batcher, type Job } from "../batcher.js";
-import { type Driver, LocalDriver, reasonOf } from "../driver.js";
+import { type Driver, reasonOf } from "../driver.js";
 import { journalDamaged } from "./batch.js";
 import { explainFailure } from "./failure.js";
 import { Journal } from "./journal.js";
@@ -41,10 +41,10 @@ function makeFolder(path: string): void {
   }
 }
 
-class FolderDriver extends LocalDriver implements Driver {
+class FolderDriver implements Driver {
   readonly description: string;
   users = 0;
-  readonly #path: string;
+
   readonly #root: RootDatabase;
   readonly #journal: Journal;
   /** One lane, or the second batch in a transaction would read writes that are not yet on disk. */
@@ -57,9 +57,7 @@ class FolderDriver extends LocalDriver implements Driver {
   /** Until this time, writes bypass the journal, where even a deletion would need more disk space. */
   #diskFullUntil = 0;
 
-  constructor(path: string) {
-    super();
-    this.#path = path;
+  constructor(private readonly path: string) {
     this.description = `folder ${path}: each write is on disk before it is acknowledged`;
     this.#root = open({
       path,
@@ -107,7 +105,7 @@ class FolderDriver extends LocalDriver implements Driver {
       const results = (await this.#apply(commits, move)).values();
       for (const { item, resolve } of jobs) resolve(item === MOVE || results.next().value === true);
     } catch (error) {
-      const failure = await explainFailure(error, this.#path);
+      const failure = await explainFailure(error, this.path);
       const freed = failure instanceof StorageFullError && (await this.#freeSpace());
       // Nothing was written, so each may try alone, and one that is too large fails only itself.
       if (jobs.length === 1 && !freed) jobs[0]?.reject(failure);
@@ -141,7 +139,7 @@ class FolderDriver extends LocalDriver implements Driver {
       while (await this.#root.childTransaction(() => this.#journal.moveOldest())) moved = true;
     } catch (error) {
       // Only to handle the second promise that lmdb rejects.
-      await explainFailure(error, this.#path);
+      await explainFailure(error, this.path);
     }
     this.#journal.forget();
     return moved;
@@ -193,7 +191,7 @@ class FolderDriver extends LocalDriver implements Driver {
     await this.#emptyJournal();
     await this.#commits.drain();
     if (--this.users > 0) return;
-    openFolders.delete(this.#path);
+    openFolders.delete(this.path);
     await this.#root.close();
   }
 }

@@ -2,14 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Keyv, KeyvStoreAdapter } from "keyv";
 import { type Commit, type Range, StorageFullError } from "../backend.js";
 import { Batcher, type Job } from "../batcher.js";
-import {
-  type Driver,
-  guardsHold,
-  LocalDriver,
-  reasonOf,
-  type StoreOptions,
-  withDeadline,
-} from "../driver.js";
+import { type Driver, guardsHold, reasonOf, type StoreOptions, withDeadline } from "../driver.js";
 import { OrderedSet } from "../ordered-set.js";
 import { StringStore } from "./string-store.js";
 
@@ -43,7 +36,7 @@ export async function wrapAdapter(
  * Gives any keyv adapter atomic commits, for one process. Commits are written as one journal value, applied
  * key by key, and the journal removed; one found at start is applied again.
  */
-class JournalDriver extends LocalDriver implements Driver {
+class JournalDriver implements Driver {
   readonly description: string;
   readonly #strings: StringStore;
   readonly #timeoutMs: number;
@@ -62,7 +55,6 @@ class JournalDriver extends LocalDriver implements Driver {
   #lastWork: Promise<unknown> = Promise.resolve();
 
   constructor(strings: StringStore, timeoutMs: number) {
-    super();
     this.#strings = strings;
     this.#timeoutMs = timeoutMs;
     this.description = `keyv adapter ${strings.adapterName}: for one process, and as durable as the adapter's own writes`;

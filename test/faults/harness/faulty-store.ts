@@ -19,9 +19,7 @@ export function meddledWith(store: Driver, meddle: Meddle, more: Partial<Driver>
   const driver = {
     description: store.description,
     ...{ read: through("read"), commit: through("commit"), scan: through("scan"), keys: through("keys") },
-    notify() {},
-    listen: () => () => {},
-    now: () => store.now(),
+    now: store.now?.bind(store),
     ping: () => store.ping(),
     async disconnect() {},
     ...more,
