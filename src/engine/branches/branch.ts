@@ -153,13 +153,7 @@ function createBranch(
       caller,
       identity,
       kind: EventKind.CREATED,
-      expected: {},
-      creates: {
-        field: "conversation",
-        settings,
-        idField: "new_conversation_id",
-        prepared: { head, reservation },
-      },
+      creates: { field: "conversation", settings, idField: "new_conversation_id", prepared: target },
       async apply(draft) {
         if (base)
           draft.put(

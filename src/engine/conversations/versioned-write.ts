@@ -17,7 +17,7 @@ export interface Write<Response extends DescMessage> {
   readonly caller: Caller;
   readonly identity: RequestIdentity<Response>;
   readonly kind: EventKind;
-  readonly expected: Preconditions;
+  readonly expected?: Preconditions;
   /** Set if the request creates a conversation that is missing. */
   readonly creates?: Creation | undefined;
   /** Makes the changes. It returns a function, because the response is built from the finished head. */
@@ -46,7 +46,7 @@ export async function decideWrite<Response extends DescMessage>(
     if (creates?.idField) throw alreadyExists(creates.idField, address);
     if (creates && caller.userId === undefined) await checkIntendedOwner(services, draft, creates);
   }
-  checkPreconditions(existing, write.expected);
+  if (write.expected) checkPreconditions(existing, write.expected);
 
   const creation = existing ? undefined : creates;
   if (creation?.settings?.ttl && !creation.prepared)

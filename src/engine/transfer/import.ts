@@ -220,12 +220,12 @@ export const importConversation: Handler<"importConversation"> = async (services
 
   const userId = await ownerOf(services, caller, address, conversation);
   const staging = new Staging(services, address, caller, { model: conversation.model, userId });
-  const { head, reservation } = staging;
+
   // A conversation that was stored without a ttl comes back without one, whatever this server's default.
   const settings = conversation.updateTime
     ? { ...conversation, ttl: conversation.ttl ?? durationOfMs(0) }
     : conversation;
-  return reservation.during(async () => {
+  return staging.reservation.during(async () => {
     const identity = await consume(staging);
     return services.queue.submit(address, async (tx) => {
       const repeated = tx.head !== undefined;
@@ -233,13 +233,7 @@ export const importConversation: Handler<"importConversation"> = async (services
         caller,
         identity,
         kind: EventKind.CREATED,
-        expected: {},
-        creates: {
-          field: "conversation",
-          settings,
-          idField: "conversation.id",
-          prepared: { head, reservation },
-        },
+        creates: { field: "conversation", settings, idField: "conversation.id", prepared: staging },
         async apply(draft) {
           draft.batch.merge(staging.batch);
           await restore(draft, conversation, opening);
