@@ -23,16 +23,19 @@ export interface Creation {
   readonly prepared?: { readonly head: Head; readonly reservation: Reservation };
 }
 
-export function creationOf(request: {
-  conversationId: string;
-  create?: Conversation | undefined;
-  mustExist: boolean;
-}): Creation | undefined {
+export interface CreationFields {
+  readonly conversationId: string;
+  readonly create?: Conversation | undefined;
+  /** An RPC without this field never creates a conversation. */
+  readonly mustExist?: boolean;
+}
+
+export function creationOf(request: CreationFields): Creation | undefined {
   if (request.create?.id && request.create.id !== request.conversationId) {
     throw invalid("create.id", "is not the request's conversation_id; name the conversation there alone");
   }
   if (request.create) checkSettings("create", request.create);
-  return request.mustExist ? undefined : { field: "create", settings: request.create };
+  return request.mustExist === false ? { field: "create", settings: request.create } : undefined;
 }
 
 export const newUid = (address: Address): string => uidIn(address, randomText(9, "base64url"));

@@ -1,16 +1,24 @@
-import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
+import { create, type DescMessage, type DescMethodUnary, type MessageShape } from "@bufbuild/protobuf";
 import type { EventKind } from "../../common/api.js";
 import { copyHead } from "../../domain/copies.js";
-import { checkPreconditions, type Preconditions } from "../../domain/preconditions.js";
+import { checkPreconditions, type Preconditions, position } from "../../domain/preconditions.js";
 import type { Address } from "../../storage/layout.js";
 import type { Caller } from "../call.js";
 import type { Services } from "../services.js";
-import { alreadyExists, notFound, requireHead } from "./address.js";
-import { beginCreation, type Creation, checkIntendedOwner, completeCreation, newHead } from "./creation.js";
+import { addressOf, alreadyExists, notFound, requireHead } from "./address.js";
+import {
+  beginCreation,
+  type Creation,
+  type CreationFields,
+  checkIntendedOwner,
+  completeCreation,
+  creationOf,
+  newHead,
+} from "./creation.js";
 import { Draft } from "./draft.js";
 import type { Transaction } from "./group-commit.js";
 import { capTtl, checkTtl } from "./max-ttl.js";
-import { earlierOutcome, type RequestIdentity, saveOutcome } from "./request-ids.js";
+import { earlierOutcome, identityOf, type RequestIdentity, saveOutcome } from "./request-ids.js";
 
 /** A request that makes one version of a conversation. */
 export interface Write<Response extends DescMessage> {
@@ -77,4 +85,31 @@ export function commitWrite<Response extends DescMessage>(
   write: Write<Response>,
 ): Promise<MessageShape<Response>> {
   return services.queue.submit(address, (tx) => decideWrite(services, tx, write));
+}
+
+/** A call of an RPC that names its conversation in `conversation_id`. */
+interface RpcCall<Request extends DescMessage, Response extends DescMessage> {
+  readonly caller: Caller;
+  readonly kind: EventKind;
+  readonly method: DescMethodUnary<Request, Response>;
+  readonly request: MessageShape<Request> & Preconditions & CreationFields & { readonly requestId: string };
+}
+
+/** `commitWrite` for the usual RPC, whose response is the conversation's position and what `apply` returns. */
+export function commitRequest<Request extends DescMessage, Response extends DescMessage>(
+  services: Services,
+  { caller, kind, method, request }: RpcCall<Request, Response>,
+  apply: (draft: Draft) => Promise<Partial<MessageShape<Response>> | undefined>,
+): Promise<MessageShape<Response>> {
+  return commitWrite(services, addressOf(caller, request.conversationId), {
+    caller,
+    kind,
+    identity: identityOf(method, request),
+    expected: request,
+    creates: creationOf(request),
+    async apply(draft) {
+      const fields = await apply(draft);
+      return () => Object.assign(create(method.output), position(draft.head), fields);
+    },
+  });
 }

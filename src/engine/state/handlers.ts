@@ -1,19 +1,13 @@
 import { create } from "@bufbuild/protobuf";
-import {
-  EventKind,
-  GetStateResponseSchema,
-  StateService,
-  UpdateStateResponseSchema,
-} from "../../common/api.js";
+import { EventKind, GetStateResponseSchema, StateService } from "../../common/api.js";
+import { checkId } from "../../domain/checks.js";
 import { invalid } from "../../domain/errors.js";
 import { position } from "../../domain/preconditions.js";
 import { checkChanges } from "../../domain/state-checks.js";
 import { totalsOf } from "../../domain/usage.js";
 import { addressOf, requireHead } from "../conversations/address.js";
-import { creationOf } from "../conversations/creation.js";
 import { tryRead } from "../conversations/read.js";
-import { identityOf } from "../conversations/request-ids.js";
-import { commitWrite } from "../conversations/versioned-write.js";
+import { commitRequest } from "../conversations/versioned-write.js";
 import { checkRunFields, enforceRuns } from "../replies/runs.js";
 import type { Handler } from "../services.js";
 import { addsMessages, applyStateChanges } from "./changes.js";
@@ -28,20 +22,13 @@ export const getState: Handler<"getState"> = async (services, request, { caller,
 };
 
 export const updateState: Handler<"updateState"> = async (services, request, { caller }) => {
-  const address = addressOf(caller, request.conversationId);
+  checkId("conversation_id", request.conversationId);
   if (request.changes.length === 0) throw invalid("changes", "is empty; give one change at least");
   checkChanges("changes", request.changes);
   checkRunFields(request);
-  return commitWrite(services, address, {
-    caller,
-    kind: EventKind.STATE_CHANGED,
-    identity: identityOf(StateService.method.updateState, request),
-    expected: request,
-    creates: creationOf(request),
-    async apply(draft) {
-      await enforceRuns(draft, request, addsMessages(request.changes));
-      const results = await applyStateChanges(draft, "changes", request.changes);
-      return () => create(UpdateStateResponseSchema, { ...position(draft.head), results });
-    },
+  const call = { caller, kind: EventKind.STATE_CHANGED, method: StateService.method.updateState, request };
+  return commitRequest(services, call, async (draft) => {
+    await enforceRuns(draft, request, addsMessages(request.changes));
+    return { results: await applyStateChanges(draft, "changes", request.changes) };
   });
 };
