@@ -66,9 +66,13 @@ export function settingsToUpdate({ conversation, updateMask }: UpdateConversatio
   return conversation ? settingsGiven(conversation) : [];
 }
 
-/** A conversation with the named settings and nothing else. */
-export function pickSettings(from: Conversation, names: readonly Setting[]): Conversation {
-  return create(ConversationSchema, Object.fromEntries(names.map((name) => [name, from[name]])));
+/** A copy of a conversation with the named settings of another. */
+export function withSettings(
+  base: Conversation,
+  from: Conversation,
+  names: readonly Setting[],
+): Conversation {
+  return { ...base, ...Object.fromEntries(names.map((name) => [name, from[name]])) };
 }
 
 export function checkTags(field: string, tags: readonly string[]): void {

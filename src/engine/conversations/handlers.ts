@@ -11,8 +11,8 @@ import { invalid } from "../../domain/errors.js";
 import {
   checkSettings,
   checkTagChanges,
-  pickSettings,
   settingsToUpdate,
+  withSettings,
   withTagChanges,
 } from "../../domain/settings.js";
 import { userFor } from "../call.js";
@@ -58,7 +58,7 @@ export const updateConversation: Handler<"updateConversation"> = async (services
   const changesTags = checkTagChanges(request);
   if (names.length === 0 && !changesTags)
     throw invalid("update_mask", "is empty, and no setting is given; name what to change");
-  const settings = pickSettings(given, names);
+  const settings = withSettings(create(ConversationSchema), given, names);
   checkSettings("conversation", settings);
   if (names.includes("ttl")) checkTtl(services, "conversation.ttl", settings.ttl);
   settings.userId = userFor(caller, "conversation.user_id", settings.userId);

@@ -8,24 +8,19 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { create } from "@bufbuild/protobuf";
 import { type Head, type Priority, PrioritySchema } from "../../domain/records.js";
 import { type Address, conversationAddress, type Due, dueEntry, priorityKey } from "../../storage/layout.js";
-import type { Clock } from "../records/clock.js";
 import { GuardedRecord, storedAs } from "../records/guarded-record.js";
 import { ignoringDamage } from "../records/salvage.js";
-import type { Loaded, Store } from "../records/store.js";
+import type { Loaded } from "../records/store.js";
+import type { Records } from "../tree/view.js";
 
 const ASK_AFTER_CONFLICTS = 3;
 const HOLD_MS = 1000;
 const POLL_MS = 10;
 
-interface PriorityParts {
-  readonly store: Store;
-  readonly clock: Clock;
-}
-
 /** Whether the commit after this head looks for a request. A few do, which is enough and costs less. */
 export const checksPriority = ({ commits }: Head): boolean => commits % 4 === 3;
 
-function priorityRecord({ store, clock }: PriorityParts, address: Address): GuardedRecord<Priority> {
+function priorityRecord({ store, clock }: Records, address: Address): GuardedRecord<Priority> {
   return new GuardedRecord(store, priorityKey(address), {
     ...storedAs(PrioritySchema),
     entriesOf: ({ expireMs }) => [dueEntry(expireMs, address.tenant, "priority", address.id)],
@@ -34,7 +29,7 @@ function priorityRecord({ store, clock }: PriorityParts, address: Address): Guar
 }
 
 /** Frees the request of a replica that died holding it. */
-export async function sweepPriority(parts: PriorityParts, due: Due): Promise<boolean> {
+export async function sweepPriority(parts: Records, due: Due): Promise<boolean> {
   const record = priorityRecord(parts, conversationAddress(due.tenant, due.name));
   const salvage = async () => ({ value: create(PrioritySchema), entries: [due.entry] });
   await record.delete(salvage, ({ expireMs }) => expireMs === 0);
@@ -47,7 +42,7 @@ export class PriorityRequest {
   #held: Loaded<Priority> | undefined;
 
   constructor(
-    readonly parts: PriorityParts,
+    readonly parts: Records,
     address: Address,
   ) {
     this.#record = priorityRecord(parts, address);

@@ -16,7 +16,8 @@ export async function withDeadlinesApplied(
 ): Promise<Head | undefined> {
   if (!head || nextDeadline(head) > clock.now()) return head;
   try {
-    return await queue.commitDeadlines(address);
+    // Every decision begins by applying the deadlines that have passed.
+    return await queue.bypass(address, (tx) => tx.head);
   } catch (error) {
     if (!hasReason(error, ErrorReason.STORAGE_FULL)) throw error;
     return expiresAt(head) > clock.now() ? head : undefined;

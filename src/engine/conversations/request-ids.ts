@@ -5,7 +5,7 @@ import { checkOptionalId } from "../../domain/checks.js";
 import { fieldError, quote } from "../../domain/errors.js";
 import type { Preconditions } from "../../domain/preconditions.js";
 import { type Outcome, OutcomeSchema } from "../../domain/records.js";
-import { pathOf, type Setting, settingsNamed } from "../../domain/settings.js";
+import { pathOf, type Setting, settingsNamed, withSettings } from "../../domain/settings.js";
 import { uidKeys } from "../../storage/layout.js";
 import { decode, encode } from "../../wire/index.js";
 import { Tree } from "../tree/tree.js";
@@ -109,15 +109,6 @@ async function chainIds(view: View, { messageIds: [last = ""] = [] }: Position):
       for (const { node } of records) ids.push(node.id);
   return ids;
 }
-
-const withSettings = (
-  conversation: Conversation,
-  from: Conversation,
-  names: readonly Setting[],
-): Conversation => ({
-  ...conversation,
-  ...Object.fromEntries(names.map((name) => [name, from[name]])),
-});
 
 /** Not kept in an outcome: large settings would be stored again at each update, and a summary would outlive an erase. */
 function omittedFrom({ summary, metadataJson, providerFields }: Conversation): Setting[] {

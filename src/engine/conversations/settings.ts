@@ -1,7 +1,7 @@
 import { create } from "@bufbuild/protobuf";
 import { FieldMaskSchema } from "@bufbuild/protobuf/wkt";
 import { type Conversation, ConversationSchema } from "../../common/api.js";
-import { applySettings, isBesideHead, pathOf, pickSettings, type Setting } from "../../domain/settings.js";
+import { applySettings, isBesideHead, pathOf, type Setting, withSettings } from "../../domain/settings.js";
 import type { Draft } from "./draft.js";
 
 /** Sets the named settings, and reports them in the version's event. */
@@ -16,10 +16,7 @@ export async function changeSettings(
   applySettings(draft.head, beside, from, names);
   if (touchesRecord) draft.saveSettings(beside);
   const { event } = draft;
-  event.conversation = Object.assign(
-    event.conversation ?? pickSettings(from, []),
-    Object.fromEntries(names.map((name) => [name, from[name]])),
-  );
+  event.conversation = withSettings(event.conversation ?? create(ConversationSchema), from, names);
   event.updateMask = create(FieldMaskSchema, {
     paths: [...new Set([...(event.updateMask?.paths ?? []), ...names.map(pathOf)])],
   });

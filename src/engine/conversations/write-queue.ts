@@ -1,4 +1,3 @@
-import type { Head } from "../../domain/records.js";
 import type { Address } from "../../storage/layout.js";
 import { retryOnConflict } from "../records/retry.js";
 import { type CommitParts, type Decide, type Job, tryGroupCommit } from "./group-commit.js";
@@ -32,11 +31,6 @@ export class WriteQueue {
       if (waiting) waiting.push(job);
       else void this.#drain(address, [job], streamed !== undefined);
     });
-  }
-
-  /** Commits a lapse or an expiry that is due, and returns the head. It bypasses the queue. */
-  commitDeadlines(address: Address): Promise<Head | undefined> {
-    return this.bypass(address, (tx) => tx.head);
   }
 
   /** Decides a write at once, as another replica would, for a caller that a queued write may be waiting for. */
