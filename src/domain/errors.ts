@@ -48,3 +48,6 @@ export function quote(text: string): string {
     (character) => `\\u${character.charCodeAt(0).toString(16).padStart(4, "0")}`,
   );
 }
+
+export const bothGiven = (field: string, other: string): TurnstoreError =>
+  invalid(field, `is set together with ${other}; give one of them`);

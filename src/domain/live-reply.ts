@@ -11,7 +11,7 @@ import {
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checkCount, checkId, checkOptionalId } from "./checks.js";
-import { invalid, overLimit } from "./errors.js";
+import { bothGiven, invalid, overLimit } from "./errors.js";
 import { checkDescription, checkPart } from "./messages.js";
 import type { LiveReply } from "./records.js";
 import { durationOfMs } from "./time.js";
@@ -34,8 +34,7 @@ export function checkDeltaRequest(request: AppendDeltaRequest): void {
   checkOptionalId("run_id", request.runId);
   checkCount("deltas", request.deltas.length, limits.deltasPerRequest);
   if (request.providerEvents) {
-    if (request.deltas.length > 0)
-      throw invalid("provider_events", "is set together with deltas; give one of them");
+    if (request.deltas.length > 0) throw bothGiven("provider_events", "deltas");
     checkCount("provider_events.events", request.providerEvents.events.length, limits.deltasPerRequest);
   }
   for (const [index, { change }] of request.deltas.entries()) {

@@ -7,7 +7,7 @@ import {
   SubscribeResponseSchema,
 } from "../../common/api.js";
 import { checkpointOf } from "../../domain/checkpoint.js";
-import { hasReason, invalid } from "../../domain/errors.js";
+import { bothGiven, hasReason } from "../../domain/errors.js";
 import { type Head, type LiveReply, TombstoneSchema } from "../../domain/records.js";
 import { type Address, parseEntry, tombstoneKey, uidOfTree } from "../../storage/layout.js";
 import { formOf, type MediaForm } from "../attachments/inline.js";
@@ -176,8 +176,7 @@ export async function* subscribe(
   { caller, signal }: Call,
 ): AsyncGenerator<Sent> {
   const address = addressOf(caller, request.conversationId);
-  if (request.cursor && request.fromBeginning)
-    throw invalid("from_beginning", "is set together with cursor; give one of them");
+  if (request.cursor && request.fromBeginning) throw bothGiven("from_beginning", "cursor");
   const cursor = request.cursor ? parseCursor(request.cursor) : undefined;
   const { feed, waiter } = parts.feeds.join(address, signal);
   try {

@@ -9,7 +9,7 @@ import {
   WatchConversationsResponseSchema,
 } from "../../common/api.js";
 import { checkOptionalId } from "../../domain/checks.js";
-import { hasReason, invalid } from "../../domain/errors.js";
+import { bothGiven, hasReason } from "../../domain/errors.js";
 import {
   conversationAddress,
   type Entry,
@@ -109,8 +109,7 @@ export async function* watchConversations(
 ): AsyncGenerator<WatchConversationsResponse> {
   const { cursor, fromBeginning } = request;
   checkOptionalId("user_id", request.userId);
-  if (cursor && fromBeginning)
-    throw invalid("from_beginning", "is set together with cursor; give one of them");
+  if (cursor && fromBeginning) throw bothGiven("from_beginning", "cursor");
   const prefix = scopePrefix(Index.changes, caller.tenant, {
     userId: userFor(caller, "user_id", request.userId),
   });

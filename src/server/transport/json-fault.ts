@@ -5,7 +5,7 @@ import {
   fromJson,
   type JsonValue,
 } from "@bufbuild/protobuf";
-import { invalid, quote, type TurnstoreError } from "../../domain/errors.js";
+import { bothGiven, invalid, quote, type TurnstoreError } from "../../domain/errors.js";
 import { messageOf } from "./errors.js";
 
 /** The decoder's own limit, past which its error stands. */
@@ -41,7 +41,7 @@ export function jsonFault(
     if (value === null) continue;
     const at = path ? `${path}.${field.name}` : field.name;
     const rival = field.oneof && chosen.get(field.oneof);
-    if (rival) return invalid(at, `is set together with ${rival}; give one of them`);
+    if (rival) return bothGiven(at, rival);
     if (field.oneof) chosen.set(field.oneof, field.name);
     const isList = field.fieldKind === "list";
     if (isList && !Array.isArray(value)) return invalid(at, "must be an array");
