@@ -27,19 +27,17 @@ export class DriverAdapter extends EventEmitter implements Backend {
   namespace: string | undefined;
   readonly description: string;
   readonly backup?: (folder: string) => Promise<void>;
-  readonly #driver: Driver;
   #closed: Promise<void> | undefined;
 
-  constructor(driver: Driver) {
+  constructor(private readonly driver: Driver) {
     super();
-    this.#driver = driver;
     this.description = driver.description;
     this.backup = driver.backup?.bind(driver);
   }
 
   get #open(): Driver {
     if (this.#closed) throw new Error("The store is closed");
-    return this.#driver;
+    return this.driver;
   }
 
   async get<Value>(key: string): Promise<StoredData<Value> | undefined> {
@@ -108,15 +106,15 @@ export class DriverAdapter extends EventEmitter implements Backend {
   }
 
   notify(key: string): void {
-    if (!this.#closed) this.#driver.notify?.(key);
+    if (!this.#closed) this.driver.notify?.(key);
   }
 
   listen(onHint: (key: string) => void): () => void {
-    return this.#closed || !this.#driver.listen ? () => {} : this.#driver.listen(onHint);
+    return this.#closed || !this.driver.listen ? () => {} : this.driver.listen(onHint);
   }
 
   now(): number {
-    return this.#driver.now?.() ?? Date.now();
+    return this.driver.now?.() ?? Date.now();
   }
 
   async ping(): Promise<void> {
@@ -124,7 +122,7 @@ export class DriverAdapter extends EventEmitter implements Backend {
   }
 
   disconnect(): Promise<void> {
-    this.#closed ??= this.#driver.disconnect();
+    this.#closed ??= this.driver.disconnect();
     return this.#closed;
   }
 }

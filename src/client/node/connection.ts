@@ -28,7 +28,7 @@ export class Connection {
   #heard = false;
   #probing = false;
   #closing = false;
-  #failure: Error | undefined;
+  failure: Error | undefined;
 
   constructor(origin: string) {
     const session = connect(origin, {
@@ -45,7 +45,7 @@ export class Connection {
       this.#maxStreams = maxConcurrentStreams ?? assumedStreams;
     });
     session.on("error", (error) => {
-      this.#failure = error;
+      this.failure = error;
     });
     this.closed = new Promise<void>((resolve) => session.once("close", resolve)).then(() =>
       clearInterval(watchdog),
@@ -56,10 +56,6 @@ export class Connection {
   get hasRoom(): boolean {
     const open = !this.#closing && !this.#session.closed && !this.#session.destroyed;
     return open && this.#streams < this.#maxStreams;
-  }
-
-  get failure(): Error | undefined {
-    return this.#failure;
   }
 
   request(headers: OutgoingHttpHeaders): ClientHttp2Stream {

@@ -31,7 +31,7 @@ export class GrpcCall {
   #trailers: IncomingHttpHeaders | undefined;
   #responses = 0;
   #awaited = false;
-  #ended = false;
+  ended = false;
 
   constructor(
     readonly connection: Connection,
@@ -62,13 +62,9 @@ export class GrpcCall {
       });
   }
 
-  get ended(): boolean {
-    return this.#ended;
-  }
-
   /** Whether this call keeps the process alive. */
   setAwaited(awaited: boolean): void {
-    if (awaited === this.#awaited || (awaited && this.#ended)) return;
+    if (awaited === this.#awaited || (awaited && this.ended)) return;
     this.#awaited = awaited;
     if (awaited) this.connection.addWaiter();
     else this.connection.removeWaiter();
@@ -76,8 +72,8 @@ export class GrpcCall {
 
   /** Ends the call from this side. */
   end(error?: unknown): void {
-    if (this.#ended) return;
-    this.#ended = true;
+    if (this.ended) return;
+    this.ended = true;
     const { stream } = this;
     if (!stream.closed && (error || !stream.writableEnded)) {
       // close() would end the request before resetting it, and the server could take it as complete.
@@ -100,13 +96,13 @@ export class GrpcCall {
 
   #onData(chunk: Buffer): void {
     this.connection.heard();
-    if (this.#ended) return;
+    if (this.ended) return;
     const parser = this.#parser;
     parser.push(chunk);
     // A status in the headers counts only for a response with no body.
     this.#headerStatus = undefined;
     try {
-      for (let frame = parser.take(); frame && !this.#ended; frame = parser.take()) {
+      for (let frame = parser.take(); frame && !this.ended; frame = parser.take()) {
         if (frame.flags !== 0) throw protocolError("the answer is compressed, which was not asked for");
         this.#responses++;
         this.observer.message(frame.data);
@@ -120,7 +116,7 @@ export class GrpcCall {
   }
 
   #conclude(cause?: Error): void {
-    if (this.#ended) return;
+    if (this.ended) return;
     const status = this.#trailers ?? this.#headerStatus;
     const { methodKind } = this.method;
     if (status && status["grpc-status"] !== "0") {

@@ -54,7 +54,6 @@ export function isStreamable(method: DescMethod): boolean {
 
 /** Carries appends and deltas over one StreamAppend stream, in the order of the calls, even across reconnections. */
 export class WriteStream {
-  readonly #host: Host;
   #call: GrpcCall | undefined;
   #unsent: Write[] = [];
   #unanswered: Write[] = [];
@@ -69,14 +68,12 @@ export class WriteStream {
 
   constructor(
     readonly headers: HeaderMap,
-    host: Host,
-  ) {
-    this.#host = host;
-  }
+    private readonly host: Host,
+  ) {}
 
   send(method: DescMethod, request: Message, attempt: Attempt): Promise<Message> {
     const bytes = encode(StreamAppendRequestSchema, frameOf(method, request), KEEP_UNKNOWN);
-    if (bytes.length > limits.requestBytes) return this.#host.unaryCall(method, request, attempt);
+    if (bytes.length > limits.requestBytes) return this.host.unaryCall(method, request, attempt);
     if (!this.#flushDue) {
       this.#flushDue = true;
       setImmediate(this.#flush);
@@ -144,7 +141,7 @@ export class WriteStream {
   }
 
   #open(): GrpcCall {
-    const call = this.#host.open({
+    const call = this.host.open({
       message: (response) => this.#onAnswers(response as StreamAppendResponse),
       end: (error) => {
         if (call === this.#call) this.#onEnd(error);
@@ -159,13 +156,13 @@ export class WriteStream {
       if (result.case === "error") {
         write.reject(new TurnstoreError(result.value.code, result.value.message, result.value.detail));
       } else if (result.value) write.resolve(result.value);
-      else write.reject(unreachable(this.#host.address, "the answer is empty"));
+      else write.reject(unreachable(this.host.address, "the answer is empty"));
     });
     if (this.#short) this.#flush();
     this.#releaseIfIdle();
   }
 
-  #onEnd(error: unknown = unreachable(this.#host.address, "the stream ended early")): void {
+  #onEnd(error: unknown = unreachable(this.host.address, "the stream ended early")): void {
     const mayBeTooLong =
       this.#sentBytes > shortStreamBytes && this.#call?.connection.hasRoom && !this.#closed;
     this.#call = undefined;
@@ -183,7 +180,7 @@ export class WriteStream {
       if (!(error instanceof TurnstoreError) || error.code !== Code.Unavailable) {
         // One write may have caused the stream's failure, so each is resent as a call of its own.
         if (this.#closed) write.reject(clientClosed());
-        else write.resolve(this.#host.unaryCall(write.method, write.request, attempt));
+        else write.resolve(this.host.unaryCall(write.method, write.request, attempt));
         continue;
       }
       attempt.backoff ??= new Backoff();
@@ -212,7 +209,7 @@ export class WriteStream {
     if (this.#retiring) {
       clearTimeout(this.#idle);
       this.#endCall();
-      this.#host.retired();
+      this.host.retired();
     } else {
       this.#idle = this.#idle?.refresh() ?? setTimeout(() => this.#busy || this.#rest(), idleMs).unref();
     }

@@ -6,26 +6,25 @@ import { TurnstoreError } from "../../domain/errors.js";
  * a stalled reader costs no memory.
  */
 export class Waiter {
-  readonly #signal: AbortSignal;
-  readonly #leave: () => void;
   #woken = false;
   #closed = false;
   #resume: (() => void) | undefined;
   #sentAt = performance.now();
 
   /** `leave` runs once, on the signal too: a stalled stream that is dropped never reaches its `finally`. */
-  constructor(signal: AbortSignal, leave: () => void) {
+  constructor(
+    private readonly signal: AbortSignal,
+    private readonly leave: () => void,
+  ) {
     signal.throwIfAborted();
-    this.#signal = signal;
-    this.#leave = leave;
     signal.addEventListener("abort", this.close);
   }
 
   readonly close = (): void => {
     if (this.#closed) return;
     this.#closed = true;
-    this.#signal.removeEventListener("abort", this.close);
-    this.#leave();
+    this.signal.removeEventListener("abort", this.close);
+    this.leave();
     this.wake();
   };
 
@@ -47,7 +46,7 @@ export class Waiter {
 
   throwIfClosed(): void {
     if (!this.#closed) return;
-    this.#signal.throwIfAborted();
+    this.signal.throwIfAborted();
     throw new TurnstoreError(
       ErrorReason.SHUTTING_DOWN,
       "the server is shutting down; resume from your cursor",

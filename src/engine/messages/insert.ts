@@ -45,16 +45,13 @@ export function messageExists(field: string, id: string, advice = "choose anothe
 
 /** Puts the checked messages of one request into the tree. */
 export class MessageInserter {
-  readonly #draft: Draft;
   readonly #inserted = new Map<string, Node>();
   /** The tool log of each chain that this request is extending, by its leaf's slot. */
   readonly #logs = new Map<number, ToolLog>();
   /** Each agent's last sidechain message in this request. */
   readonly #agentLeaves = new Map<string, Node>();
 
-  constructor(draft: Draft) {
-    this.#draft = draft;
-  }
+  constructor(private readonly draft: Draft) {}
 
   /** Inserts messages after checking, in one read, that their ids are free. */
   async insertAll(
@@ -64,12 +61,12 @@ export class MessageInserter {
   ): Promise<MessageRecord[]> {
     const ids = messages.map(({ id }) => id).filter(Boolean);
     const taken =
-      ids.length > 0 ? (await this.#draft.tree.findMany(ids, true)).find(Boolean)?.node.id : undefined;
+      ids.length > 0 ? (await this.draft.tree.findMany(ids, true)).find(Boolean)?.node.id : undefined;
     const records: MessageRecord[] = [];
     for (const [index, message] of messages.entries()) {
       if (message.id === taken || this.#inserted.has(message.id))
         throw messageExists(fieldOf(index), message.id);
-      if (index > 0) await this.#draft.reader.pause();
+      if (index > 0) await this.draft.reader.pause();
       records.push(await this.insert(fieldOf(index), message, optionsOf?.(message)));
     }
     return records;
@@ -77,18 +74,18 @@ export class MessageInserter {
 
   /** For a message that names its place, or is on a sidechain. */
   async #parentOf(field: string, { parentId, newRoot, agentId }: Message): Promise<Node | undefined> {
-    const { head, tree } = this.#draft;
+    const { head, tree } = this.draft;
     if (newRoot) return undefined;
     if (parentId === head.leaf?.id) return head.leaf;
     if (parentId)
       return this.#inserted.get(parentId) ?? (await tree.require(`${field}.parent_id`, parentId)).node;
     const tip = this.#agentLeaves.get(agentId);
-    const slot = tip || !agentId ? undefined : await this.#draft.agentLeaf(agentId);
+    const slot = tip || !agentId ? undefined : await this.draft.agentLeaf(agentId);
     return tip ?? (slot ? (await tree.at(slot)).node : head.leaf);
   }
 
   #nextSeq(field: string, given: bigint): number {
-    const { lastSeq } = this.#draft.head;
+    const { lastSeq } = this.draft.head;
     if (given === 0n) return lastSeq + 1;
     if (given > lastSeq && given < 2 ** 48) return Number(given);
     throw invalid(
@@ -98,7 +95,7 @@ export class MessageInserter {
   }
 
   async insert(field: string, given: Message, options: InsertOptions = {}): Promise<MessageRecord> {
-    const draft = this.#draft;
+    const draft = this.draft;
     const { head } = draft;
     const namesPlace = given.parentId || given.newRoot || given.sidechain;
     const parent = namesPlace ? await this.#parentOf(field, given) : head.leaf;
@@ -136,7 +133,7 @@ export class MessageInserter {
 
   #write(field: string, record: MessageRecord): void {
     const { node, message } = record;
-    const draft = this.#draft;
+    const draft = this.draft;
     const { head } = draft;
     const { id, slot } = node;
     draft.putMessage(treeKeys.message(head.tree, slot), { field, record });

@@ -49,22 +49,21 @@ async function* pages(
 /** The engine's only way to storage. It turns the backend's failures into the API's errors. */
 export class Store {
   readonly backend: Backend;
-  readonly #keyv: Keyv;
-  readonly #onCommit: CommitObserver | undefined;
 
-  constructor(keyv: Keyv, onCommit?: CommitObserver) {
-    this.#keyv = keyv;
+  constructor(
+    private readonly keyv: Keyv,
+    private readonly onCommit?: CommitObserver,
+  ) {
     this.backend = backendOf(keyv);
-    this.#onCommit = onCommit;
   }
 
   async get(key: string): Promise<Sealed | undefined> {
-    const bytes = await this.#keyv.get<Uint8Array>(key).catch(unavailable);
+    const bytes = await this.keyv.get<Uint8Array>(key).catch(unavailable);
     return bytes && new Sealed(key, bytes);
   }
 
   async getMany(keys: string[]): Promise<(Sealed | undefined)[]> {
-    const values = keys.length === 0 ? [] : await this.#keyv.getMany<Uint8Array>(keys).catch(unavailable);
+    const values = keys.length === 0 ? [] : await this.keyv.getMany<Uint8Array>(keys).catch(unavailable);
     return keys.map((key, index) => values[index] && new Sealed(key, values[index]));
   }
 
@@ -91,7 +90,7 @@ export class Store {
     } catch (error) {
       return unavailable(error);
     } finally {
-      this.#onCommit?.(outcome, (performance.now() - start) / 1000);
+      this.onCommit?.(outcome, (performance.now() - start) / 1000);
     }
   }
 

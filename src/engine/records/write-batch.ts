@@ -14,13 +14,10 @@ export class WriteBatch {
   /** True stands for an addition. */
   readonly #entries = new Map<string, boolean>();
   readonly #guards: Guard[] = [];
-  readonly #below: WriteBatch | undefined;
   #sealed: Commit | undefined;
   bytes = 0;
 
-  constructor(below?: WriteBatch) {
-    this.#below = below;
-  }
+  constructor(private readonly below?: WriteBatch) {}
 
   get empty(): boolean {
     return this.#records.size === 0 && this.#entries.size === 0;
@@ -29,7 +26,7 @@ export class WriteBatch {
   /** The payload that is put, null if the record is deleted, undefined if it is untouched. */
   lookUp(key: string): Uint8Array | null | undefined {
     const put = this.#records.get(key);
-    if (put === undefined) return this.#below?.lookUp(key);
+    if (put === undefined) return this.below?.lookUp(key);
     return put ? put.payload : null;
   }
 
@@ -39,7 +36,7 @@ export class WriteBatch {
 
   /** The keys strictly between the bounds that this batch, or one below it, puts. */
   keysPutWithin(bounds: { readonly after: string; readonly before: string }): string[] {
-    const keys = new Set([...(this.#below?.keysPutWithin(bounds) ?? []), ...this.#records.keys()]);
+    const keys = new Set([...(this.below?.keysPutWithin(bounds) ?? []), ...this.#records.keys()]);
     return [...keys].filter((key) => key > bounds.after && key < bounds.before && this.lookUp(key));
   }
 

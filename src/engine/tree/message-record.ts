@@ -7,13 +7,11 @@ const LENGTH_BYTES = 3;
 
 /** A stored message: the length of its node, the node, then the message in wire form. Each decodes on use. */
 export class MessageRecord {
-  readonly payload: Uint8Array;
   readonly #messageAt: number;
   #node: Node | undefined;
   #message: Message | undefined;
 
-  constructor(payload: Uint8Array) {
-    this.payload = payload;
+  constructor(readonly payload: Uint8Array) {
     this.#messageAt =
       LENGTH_BYTES + (((payload[0] ?? 0) << 16) | ((payload[1] ?? 0) << 8) | (payload[2] ?? 0));
   }

@@ -49,8 +49,6 @@ function destroy(client: { readonly isOpen: boolean; destroy(): void } | undefin
  */
 export class RedisConnection {
   isCluster = false;
-  readonly #url: URL;
-  readonly #timeoutMs: number;
   readonly #retired = new Set<Promise<Link>>();
   /** The URL's node, and the primaries last seen in its cluster. */
   #nodes: Address[];
@@ -59,9 +57,10 @@ export class RedisConnection {
   #subscriptions = 0;
   #closed = false;
 
-  constructor(url: URL, timeoutMs: number) {
-    this.#url = url;
-    this.#timeoutMs = timeoutMs;
+  constructor(
+    private readonly url: URL,
+    private readonly timeoutMs: number,
+  ) {
     this.#nodes = [{ host: url.hostname.replace(/^\[|\]$/g, ""), port: Number(url.port || 6379) }];
   }
 
@@ -82,7 +81,7 @@ export class RedisConnection {
     const link = this.#link;
     const sent = link.then((ready) => ready.send(key, command));
     try {
-      return (await withDeadline(sent, this.#timeoutMs)) as Reply;
+      return (await withDeadline(sent, this.timeoutMs)) as Reply;
     } catch (error) {
       if (!(error instanceof Error && COMMAND_ERROR.test(error.message))) this.#retireSoon(link);
       throw error;
@@ -96,9 +95,9 @@ export class RedisConnection {
     try {
       await withDeadline(
         client.connect().then(() => client.subscribe(channel, onHint)),
-        this.#timeoutMs,
+        this.timeoutMs,
       );
-      return { ping: () => withDeadline(client.ping(), this.#timeoutMs), close };
+      return { ping: () => withDeadline(client.ping(), this.timeoutMs), close };
     } catch (error) {
       close();
       throw error;
@@ -112,8 +111,8 @@ export class RedisConnection {
   }
 
   #options(address?: Address) {
-    const { username, password, protocol, hostname } = this.#url;
-    const socket = { ...address, connectTimeout: this.#timeoutMs / 2, reconnectStrategy: false as const };
+    const { username, password, protocol, hostname } = this.url;
+    const socket = { ...address, connectTimeout: this.timeoutMs / 2, reconnectStrategy: false as const };
     const servername = /[a-z]/i.test(hostname) && !hostname.includes(":") ? hostname : undefined;
     return {
       username: decodeURIComponent(username) || undefined,
@@ -124,7 +123,7 @@ export class RedisConnection {
   }
 
   #client(address: Address | undefined) {
-    const database = Number(this.#url.pathname.slice(1)) || undefined;
+    const database = Number(this.url.pathname.slice(1)) || undefined;
     return createClient({ ...this.#options(address), database }).on("error", ignore);
   }
 
@@ -171,7 +170,7 @@ export class RedisConnection {
 
   async #whenConnected(connecting: Promise<unknown>, link: Link): Promise<Link> {
     try {
-      await withDeadline(connecting, this.#timeoutMs);
+      await withDeadline(connecting, this.timeoutMs);
       return link;
     } catch (error) {
       link.close();
@@ -193,7 +192,7 @@ export class RedisConnection {
     if (!link || link !== this.#link) return;
     this.#link = undefined;
     this.#retired.add(link);
-    setTimeout(() => this.#closeRetired(link), this.#timeoutMs).unref();
+    setTimeout(() => this.#closeRetired(link), this.timeoutMs).unref();
   }
 
   async #closeRetired(link: Promise<Link>): Promise<void> {

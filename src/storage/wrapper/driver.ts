@@ -38,8 +38,6 @@ export async function wrapAdapter(
  */
 class JournalDriver implements Driver {
   readonly description: string;
-  readonly #strings: StringStore;
-  readonly #timeoutMs: number;
   readonly #owner = randomUUID();
   readonly #keys = new OrderedSet();
   readonly #entries = new OrderedSet();
@@ -54,17 +52,18 @@ class JournalDriver implements Driver {
   #needsRecovery = true;
   #lastWork: Promise<unknown> = Promise.resolve();
 
-  constructor(strings: StringStore, timeoutMs: number) {
-    this.#strings = strings;
-    this.#timeoutMs = timeoutMs;
+  constructor(
+    private readonly strings: StringStore,
+    private readonly timeoutMs: number,
+  ) {
     this.description = `keyv adapter ${strings.adapterName}: for one process, and as durable as the adapter's own writes`;
   }
 
   async start(): Promise<this> {
-    await withDeadline(this.#strings.set(OWNER, this.#owner), this.#timeoutMs);
-    const owner = await withDeadline(this.#strings.get(OWNER), this.#timeoutMs);
+    await withDeadline(this.strings.set(OWNER, this.#owner), this.timeoutMs);
+    const owner = await withDeadline(this.strings.get(OWNER), this.timeoutMs);
     if (owner !== this.#owner) throw new Error("it does not return what was written");
-    const names = await this.#strings.names();
+    const names = await this.strings.names();
     if (!names.includes(OWNER)) throw new Error("its iterator leaves out what was written");
     for (const name of names) if (name !== OWNER && name !== JOURNAL) this.#index(name, true);
     await this.#applyJournal();
@@ -75,7 +74,7 @@ class JournalDriver implements Driver {
     await this.#recoverIfNeeded();
     return withDeadline(
       inGroups(keys, (key) => this.#fetch(key)),
-      this.#timeoutMs,
+      this.timeoutMs,
     );
   }
 
@@ -83,7 +82,7 @@ class JournalDriver implements Driver {
     // Try twice, since a commit may delete and recreate the record during the read.
     for (let attempt = 0; attempt < 2; attempt++) {
       if (!this.#keys.has(key)) return undefined;
-      const text = this.#unapplied?.get(RECORD + key) ?? (await this.#strings.get(RECORD + key));
+      const text = this.#unapplied?.get(RECORD + key) ?? (await this.strings.get(RECORD + key));
       if (text !== undefined) return decode(text);
     }
     if (this.#keys.has(key)) throw new Error("The keyv adapter did not return a record that it was given");
@@ -118,10 +117,10 @@ class JournalDriver implements Driver {
 
   async #journal(changes: Changes): Promise<void> {
     try {
-      await this.#strings.set(JOURNAL, JSON.stringify([...changes]));
+      await this.strings.set(JOURNAL, JSON.stringify([...changes]));
     } catch (error) {
       this.#needsRecovery = true;
-      const full = DISK_FULL.test(reasonOf(error)) && (await this.#strings.get(JOURNAL)) === undefined;
+      const full = DISK_FULL.test(reasonOf(error)) && (await this.strings.get(JOURNAL)) === undefined;
       throw full ? new StorageFullError("The keyv adapter has no room", { cause: error }) : error;
     }
     this.#publish(changes);
@@ -141,15 +140,15 @@ class JournalDriver implements Driver {
   /** Applies and removes the journal, if there is one. */
   async #applyJournal(): Promise<void> {
     if (this.#needsRecovery) {
-      const journal = await this.#strings.get(JOURNAL);
+      const journal = await this.strings.get(JOURNAL);
       if (journal !== undefined) this.#publish(new Map(JSON.parse(journal)));
       this.#needsRecovery = false;
     }
     if (!this.#unapplied) return;
     await inGroups([...this.#unapplied], ([name, text]) =>
-      text === null ? this.#strings.delete(name) : this.#strings.set(name, text),
+      text === null ? this.strings.delete(name) : this.strings.set(name, text),
     );
-    await this.#strings.delete(JOURNAL);
+    await this.strings.delete(JOURNAL);
     this.#unapplied = undefined;
   }
 
@@ -162,13 +161,13 @@ class JournalDriver implements Driver {
     let awaited = true;
     const turn = this.#lastWork.then(() => (awaited ? work() : undefined));
     this.#lastWork = turn.catch(() => {});
-    return withDeadline(turn, this.#timeoutMs).finally(() => {
+    return withDeadline(turn, this.timeoutMs).finally(() => {
       awaited = false;
     });
   }
 
   async #checkOwner(): Promise<void> {
-    const owner = await this.#strings.get(OWNER);
+    const owner = await this.strings.get(OWNER);
     if (owner === undefined) throw new Error("The keyv adapter is down, or has lost its data");
     if (owner !== this.#owner)
       throw new Error("Another process has opened this keyv adapter, which serves only one");
@@ -185,12 +184,12 @@ class JournalDriver implements Driver {
   }
 
   ping(): Promise<void> {
-    return withDeadline(this.#checkOwner(), this.#timeoutMs);
+    return withDeadline(this.#checkOwner(), this.timeoutMs);
   }
 
   async disconnect(): Promise<void> {
     await this.#commits.drain();
-    await this.#strings.close();
+    await this.strings.close();
   }
 }
 
