@@ -2,6 +2,7 @@
 import assert from "node:assert/strict";
 import { execFileSync, spawn } from "node:child_process";
 import { once } from "node:events";
+import { existsSync } from "node:fs";
 import { createInterface } from "node:readline";
 import { createTurnstore as overFetch } from "turnstore";
 import { createTurnstore as overHttp2 } from "turnstore/node";
@@ -37,8 +38,11 @@ assert.deepEqual(await once(server, "exit"), [0, null]);
 const testing = await startTestServer();
 assert.deepEqual((await testing.client.listConversations({})).conversations, []);
 await testing.close();
-// The other integrations need their framework.
 for (const path of ["server", "storage", "storage/conformance", "openrouter"]) {
   assert.ok(Object.keys(await import(`turnstore/${path}`)).length > 0);
+}
+// The other integrations cannot be imported without their framework.
+for (const path of ["ai-sdk", "claude-agent-sdk", "openai-agents"]) {
+  assert.ok(existsSync(new URL(import.meta.resolve(`turnstore/${path}`))));
 }
 console.log("The installed package works.");

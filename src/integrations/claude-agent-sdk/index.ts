@@ -1,0 +1,1 @@
+export { TurnstoreSessionStore, type TurnstoreSessionStoreOptions } from "./store.js";
