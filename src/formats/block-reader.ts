@@ -3,8 +3,8 @@ import { invalid } from "../domain/errors.js";
 import { BlockWriter, Mark } from "./block-writer.js";
 import type { Dialect } from "./dialect.js";
 import type { Input } from "./input.js";
-import { isObject, type Json } from "./json.js";
-import { isCall, isResult, newMessage, opaquePart, type Place, textPart } from "./parts.js";
+import { isObject, type Json, stringifyJson } from "./json.js";
+import { callPart, isCall, isResult, newMessage, opaquePart, type Place, textPart } from "./parts.js";
 import type { Owner } from "./provider-fields.js";
 
 /** Stores, in the owner's provider fields, whatever `write` does not reproduce of `original`. */
@@ -57,4 +57,10 @@ export function contentMessage(dialect: Dialect, role: Role, parts: Part[], cont
     content && listMark(content),
     parts.length === 0 && Mark.empty,
   );
+}
+
+/** A call whose arguments are a JSON value under `input`, and whose id and name are under these keys. */
+export function readCall(block: Input, idKey: string, nameKey: string): Part {
+  const input = stringifyJson(block.get("input").value ?? new Map());
+  return callPart({ id: block.get(idKey).nonEmpty(), name: block.get(nameKey).nonEmpty(), arguments: input });
 }

@@ -24,8 +24,8 @@ export function readReasoning(own: FormatFields, block: Input, options: Input): 
   return signed(part, redacted || anthropic.get("signature").text, Format.ANTHROPIC);
 }
 
-export function withSignature(part: Part, options: Input): Part {
-  return part.signature
+export function withSignature<Given extends Part | undefined>(part: Given, options: Input): Given | Part {
+  return !part || part.signature
     ? part
     : signed(part, options.get("google").get("thoughtSignature").text, Format.GEMINI);
 }

@@ -88,14 +88,8 @@ function readStep(blocks: readonly Input[], role: Role): Message[] {
   const results: Part[] = [];
   const parts = blocks.slice(marked ? 1 : 0).map((block) => {
     if (assistant && isClientTool(block)) return readTool(block, results);
-    const typed = typedPart(block);
-    return typedOrOpaque(
-      aiSdkUi,
-      block,
-      placeOf(role),
-      typed && withSignature(typed, block.get("providerMetadata")),
-      writePart,
-    );
+    const typed = withSignature(typedPart(block), block.get("providerMetadata"));
+    return typedOrOpaque(aiSdkUi, block, placeOf(role), typed, writePart);
   });
   const message = own.mark(contentMessage(aiSdkUi, role, parts), assistant && !marked && UNMARKED);
   return results.length > 0 ? [message, newMessage(Role.TOOL, results)] : [message];

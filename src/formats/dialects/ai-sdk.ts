@@ -1,10 +1,10 @@
 import { Format, type Media, type Message, NoteKind, type Part, Role } from "../../common/api.js";
-import { contentMessage, keepExtraFields, readContent, typedOrOpaque } from "../block-reader.js";
+import { contentMessage, keepExtraFields, readCall, readContent, typedOrOpaque } from "../block-reader.js";
 import { type BlockWriter, jsonOf, Mark } from "../block-writer.js";
 import { messagesToMark } from "../cache-marks.js";
 import type { Dialect, ProviderResponse } from "../dialect.js";
 import type { Input } from "../input.js";
-import { isObject, type Json, type JsonObject, object, stringifyJson } from "../json.js";
+import { isObject, type Json, type JsonObject, object } from "../json.js";
 import {
   ANY_FILE,
   ANY_IMAGE,
@@ -22,7 +22,6 @@ import {
 import { ANY_PROVIDER_MEDIA } from "../media-rules.js";
 import type { Steps } from "../pace.js";
 import {
-  callPart,
   isResult,
   jsonPart,
   newMessage,
@@ -101,14 +100,8 @@ function readEntry(entry: Input): Message[] {
   else if (role === Role.TOOL) content.list();
   else if (!content.present) content.expected("a string or a list of parts");
   const parts = readContent(content, (block) => {
-    const typed = typedPart(block, role);
-    return typedOrOpaque(
-      aiSdk,
-      block,
-      placeOf(role),
-      typed && withSignature(typed, block.get("providerOptions")),
-      writePart,
-    );
+    const typed = withSignature(typedPart(block, role), block.get("providerOptions"));
+    return typedOrOpaque(aiSdk, block, placeOf(role), typed, writePart);
   });
   const message = contentMessage(aiSdk, role, parts, role === Role.TOOL ? undefined : content);
   return [keepExtraFields(aiSdk, message, entry, (owner, out) => writeMessage(owner, role, parts, out))];
@@ -129,11 +122,7 @@ function typedPart(block: Input, role: Role): Part | undefined {
       return readFile(block);
     case "tool-call":
       if (block.get("providerExecuted").value === true) return undefined;
-      return callPart({
-        id: block.get("toolCallId").nonEmpty(),
-        name: block.get("toolName").nonEmpty(),
-        arguments: stringifyJson(block.get("input").value ?? new Map()),
-      });
+      return readCall(block, "toolCallId", "toolName");
     default:
       return undefined;
   }

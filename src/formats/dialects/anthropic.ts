@@ -1,10 +1,17 @@
 import { Format, type Media, type Message, type Note, NoteKind, type Part, Role } from "../../common/api.js";
-import { contentMessage, keepExtraFields, listMark, readContent, typedOrOpaque } from "../block-reader.js";
+import {
+  contentMessage,
+  keepExtraFields,
+  listMark,
+  readCall,
+  readContent,
+  typedOrOpaque,
+} from "../block-reader.js";
 import { type BlockWriter, jsonOf, Mark } from "../block-writer.js";
 import { asBlocks, writeCacheControl } from "../cache-marks.js";
 import type { Dialect, HostedToolBlock, ProviderResponse } from "../dialect.js";
 import { Input } from "../input.js";
-import { type Json, type JsonObject, object, objectsIn, stringifyJson } from "../json.js";
+import { type Json, type JsonObject, object, objectsIn } from "../json.js";
 import {
   ANY_IMAGE,
   base64Of,
@@ -24,7 +31,6 @@ import { ANTHROPIC_MEDIA } from "../media-rules.js";
 import { note } from "../notes.js";
 import type { Steps } from "../pace.js";
 import {
-  callPart,
   isCall,
   type Place,
   placeOf,
@@ -94,11 +100,7 @@ function typedBlock(block: Input): Part | undefined {
     case "redacted_thinking":
       return signed(reasoningPart("", true), block.get("data").nonEmpty(), own.format);
     case "tool_use":
-      return callPart({
-        id: block.get("id").nonEmpty(),
-        name: block.get("name").nonEmpty(),
-        arguments: stringifyJson(block.get("input").value ?? new Map()),
-      });
+      return readCall(block, "id", "name");
     case "tool_result": {
       const content = block.get("content");
       const callId = block.get("tool_use_id").nonEmpty();

@@ -1,15 +1,14 @@
 import { Format, type Message, NoteKind, type Part, Role } from "../../common/api.js";
-import { keepExtraFields, readContent, typedOrOpaque } from "../block-reader.js";
+import { keepExtraFields, readCall, readContent, typedOrOpaque } from "../block-reader.js";
 import { type BlockWriter, jsonOf, Mark } from "../block-writer.js";
 import { type CacheMark, limitCacheMarks, messagesToMark } from "../cache-marks.js";
 import type { Dialect, HostedToolBlock, ProviderResponse } from "../dialect.js";
 import { Input } from "../input.js";
-import { isObject, type Json, type JsonObject, object, objectsIn, stringifyJson } from "../json.js";
+import { isObject, type Json, type JsonObject, object, objectsIn } from "../json.js";
 import { isRefusedData } from "../media.js";
 import { BEDROCK_MEDIA } from "../media-rules.js";
 import type { Steps } from "../pace.js";
 import {
-  callPart,
   jsonPart,
   newMessage,
   type Place,
@@ -102,13 +101,7 @@ function typedBlock(block: Input, place: Place): Part | undefined {
   if (json !== undefined && place === "result")
     return own.mark(jsonPart(json), !isObject(json) && JSON_BLOCK);
   const call = block.get("toolUse");
-  if (call.present && call.get("type").text !== SERVER_TOOL) {
-    return callPart({
-      id: call.get("toolUseId").nonEmpty(),
-      name: call.get("name").nonEmpty(),
-      arguments: stringifyJson(call.get("input").value ?? new Map()),
-    });
-  }
+  if (call.present && call.get("type").text !== SERVER_TOOL) return readCall(call, "toolUseId", "name");
   const result = block.get("toolResult");
   // In a reply, it is the result of a tool that Bedrock ran.
   if (result.present && place !== "assistant") {
