@@ -11,7 +11,7 @@ import {
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
 import { checkCount, checkEnum } from "../../domain/checks.js";
-import { invalid } from "../../domain/errors.js";
+import { bothGiven, invalid } from "../../domain/errors.js";
 import { checkMessage } from "../../domain/messages.js";
 import { checkProviderFieldsList } from "../../domain/settings.js";
 import { atEntry, readProvider } from "../../formats/index.js";
@@ -55,8 +55,7 @@ function withReply(input: Input, reply: Message): Input {
 
 export function inputOf(request: { messages: Message[]; provider?: ProviderInput; reply?: Message }): Input {
   const { messages, provider, reply } = request;
-  if (provider && messages.length > 0)
-    throw invalid("provider", "is set together with messages; give one of them");
+  if (provider && messages.length > 0) throw bothGiven("provider", "messages");
   const given = provider ? fromProvider(provider) : { messages, notes: [], paths: [], fieldOf: typedField };
   const input = reply ? withReply(given, reply) : given;
   checkCount(provider ? "provider.json" : "messages", input.messages.length, limits.messagesPerRequest);

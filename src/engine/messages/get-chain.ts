@@ -10,7 +10,7 @@ import { limits } from "../../common/limits.js";
 import { attachmentIdsOf } from "../../domain/attachments.js";
 import { checkpointOf } from "../../domain/checkpoint.js";
 import { checkEnum, checkOptionalId, pageSize } from "../../domain/checks.js";
-import { invalid } from "../../domain/errors.js";
+import { bothGiven } from "../../domain/errors.js";
 import { position } from "../../domain/preconditions.js";
 import type { Node } from "../../domain/records.js";
 import { writeProvider } from "../../formats/index.js";
@@ -143,7 +143,6 @@ export const getChain: Handler<"getChain"> = async (services, request, call) => 
   checkOptionalId("leaf_id", request.leafId);
   if (request.format) checkEnum("format", FormatSchema, request.format);
   checkReferenceFormat("", request);
-  if (request.cursor && request.pageToken)
-    throw invalid("cursor", "is set together with page_token; give one of them");
+  if (request.cursor && request.pageToken) throw bothGiven("cursor", "page_token");
   return read(services, call, request.conversationId, (view) => readChain(new Tree(view), request));
 };
