@@ -134,14 +134,14 @@ export async function* watchConversations(
         : await firstPage(services.store.entries({ ...under(prefix), reverse: true }, SEED_ENTRIES));
     await witnesses.update(latest.reverse().map(parseEntry).map(noticeOf));
     // A new watcher is not told of deletions that precede its first notice.
-    let afresh = !cursor;
+    let beforeFirstNotice = !cursor;
     for await (const page of watch.scan()) {
       await witnesses.update(page.notices);
       waiter.throwIfClosed();
       const current = fromBeginning ? await withoutExpired(services, caller, page.notices) : page.notices;
-      const notices = afresh ? current.filter(({ gone }) => fromBeginning && !gone) : current;
+      const notices = beforeFirstNotice ? current.filter(({ gone }) => fromBeginning && !gone) : current;
       if (notices.length === 0) continue;
-      afresh = false;
+      beforeFirstNotice = false;
       yield frame(page.place, notices, false);
     }
     yield frame(watch.place, [], true);
