@@ -22,13 +22,17 @@ export const fileVersion = 1;
 
 export type WholeExport = ExportConversationResponse & { attachmentChunks?: AttachmentChunk[] };
 
-/** Merges the frames of ExportConversation into one. */
-export async function joinFrames(frames: AsyncIterable<ExportConversationResponse>): Promise<WholeExport> {
+/** Merges the frames of ExportConversation into one. With `onChunk`, attachments go there instead. */
+export async function joinFrames(
+  frames: AsyncIterable<ExportConversationResponse>,
+  onChunk?: (chunk: AttachmentChunk) => Promise<void>,
+): Promise<WholeExport> {
   const whole = { ...create(ExportConversationResponseSchema), attachmentChunks: [] as AttachmentChunk[] };
   for await (const frame of frames) {
     whole.conversation ??= frame.conversation;
     whole.state ??= frame.state;
-    if (frame.attachmentChunk) whole.attachmentChunks.push(frame.attachmentChunk);
+    if (frame.attachmentChunk && onChunk) await onChunk(frame.attachmentChunk);
+    else if (frame.attachmentChunk) whole.attachmentChunks.push(frame.attachmentChunk);
     for (const message of frame.messages) whole.messages.push(message);
     for (const document of frame.documents) whole.documents.push(document);
   }
@@ -64,17 +68,15 @@ export function* conversationLine(
   yield "]}";
 }
 
+/** The line of one piece of an attachment, without its time, which belongs to the store. */
+export function chunkLine(given: AttachmentChunk): string {
+  const chunk = { ...given, attachment: given.attachment && { ...given.attachment, createTime: undefined } };
+  return `{"turnstore":${fileVersion},"attachmentChunk":${toJsonString(AttachmentChunkSchema, chunk)}}`;
+}
+
 /** A conversation's line, after one for each piece of its attachments. Each newline between them is a piece. */
 export function* conversationLines(whole: WholeExport): Generator<string> {
-  for (const given of whole.attachmentChunks ?? []) {
-    // Its time belongs to the store.
-    const chunk = {
-      ...given,
-      attachment: given.attachment && { ...given.attachment, createTime: undefined },
-    };
-    yield `{"turnstore":${fileVersion},"attachmentChunk":${toJsonString(AttachmentChunkSchema, chunk)}}`;
-    yield "\n";
-  }
+  for (const chunk of whole.attachmentChunks ?? []) yield* [chunkLine(chunk), "\n"];
   yield* conversationLine(whole);
 }
 

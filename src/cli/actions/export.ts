@@ -4,15 +4,23 @@ import {
   type DocumentScope,
   DocumentScopeSchema,
   ErrorReason,
-  type ExportConversationResponse,
   type Format,
   hasReason,
   type Turnstore,
   UsageGroup,
 } from "../../client/node.js";
-import { conversationLines, documentLine, joinFrames, sessionLine, usageLine } from "../../common/export.js";
+import {
+  chunkLine,
+  conversationLine,
+  documentLine,
+  joinFrames,
+  sessionLine,
+  usageLine,
+  type WholeExport,
+} from "../../common/export.js";
 import { formatsByName } from "../../formats/index.js";
 import { providerLine } from "../files/provider.js";
+import { Spool } from "../files/spool.js";
 import { inOrder, type Job } from "../ordered.js";
 import { escapeControls, type Io, print } from "../terminal.js";
 import { damageAdvice, formatNumber } from "../view/format.js";
@@ -29,6 +37,8 @@ interface ExportOptions {
 interface Line {
   /** The name used in notes and errors. */
   name: string;
+  /** The lines of its attachments, which come before it. */
+  attachments?: Spool;
   pieces?: Iterable<string>;
   notes?: string[];
   problem?: string;
@@ -54,16 +64,17 @@ export async function exportLines(
   let written = 0;
   let failed = 0;
   try {
-    await inOrder(jobs, async ({ name, pieces, notes = [], problem }) => {
+    await inOrder(jobs, async ({ name, attachments, pieces, notes = [], problem }) => {
       for (const note of notes) progress.printNote(`${name}: note: ${note}`);
       if (problem) {
         failed++;
         progress.printNote(`${name}: ${problem}`);
       }
       if (!pieces) return;
+      for await (const text of attachments?.drain() ?? []) await print(io.stdout, text);
       let text = "";
       for (const piece of pieces) {
-        text += piece === "\n" ? piece : escapeControls(piece);
+        text += escapeControls(piece);
         if (text.length < writeLength) continue;
         await print(io.stdout, text);
         text = "";
@@ -141,11 +152,16 @@ async function* documentJobs(client: Turnstore, scope: DocumentScope): AsyncGene
 /** How an export fails if a document is written, or a message is changed, before it has been sent. */
 const overtaken = [ErrorReason.CONFLICT, ErrorReason.CURSOR_EXPIRED];
 
-async function readWhole(client: Turnstore, conversationId: string): Promise<ExportConversationResponse> {
+/** With a `spool`, the lines of attachments go there, and are not held in memory. */
+async function readWhole(client: Turnstore, conversationId: string, spool?: Spool): Promise<WholeExport> {
   for (let attempt = 1; ; attempt++) {
     try {
-      return await joinFrames(client.exportConversation({ conversationId }));
+      return await joinFrames(
+        client.exportConversation({ conversationId }),
+        spool && ((chunk) => spool.add(`${escapeControls(chunkLine(chunk))}\n`)),
+      );
     } catch (error) {
+      await spool?.clear();
       if (attempt === mostAttempts || !hasReason(error, ...overtaken)) throw error;
     }
   }
@@ -160,9 +176,11 @@ function conversationJob(
 ): Job<Line> {
   const run = async (): Promise<Line> => {
     try {
-      const whole = await readWhole(client, name);
-      if (!format) return { name, pieces: conversationLines(whole) };
-      const { json, notes } = providerLine(format, whole);
+      if (!format) {
+        const attachments = new Spool();
+        return { name, attachments, pieces: conversationLine(await readWhole(client, name, attachments)) };
+      }
+      const { json, notes } = providerLine(format, await readWhole(client, name));
       return { name, pieces: [json], notes: [...new Set(notes.map((note) => note.text))] };
     } catch (error) {
       if (hasReason(error, ErrorReason.CONVERSATION_NOT_FOUND))
