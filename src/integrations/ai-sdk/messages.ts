@@ -98,6 +98,7 @@ async function updateMetadata(
         providerFields: { format, json: JSON.stringify({ ...step.fields, metadata }) },
       },
       updateMask: { paths: ["provider_fields"] },
+      mediaByReference: true,
     });
   }
   return true;

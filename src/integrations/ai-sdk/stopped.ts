@@ -46,5 +46,5 @@ export async function markStopped(
   );
   if (step?.status !== MessageStatus.COMPLETE) return;
   const message = { id: step.id, labels: { ...step.labels, [STOPPED_LABEL]: stop } };
-  await unlessMissing(client.updateMessage({ conversationId, message, mediaByReference: true }));
+  await unlessMissing(client.updateMessage({ conversationId, message }));
 }

@@ -127,6 +127,7 @@ export function attachments(it) {
       await chat.follow({ wait: true, ...byReference }),
     ];
     await chat.add([{ id: "m", role: Role.USER, parts: [media("data", bytes), small] }, assistant("nice")]);
+    const [providerFields, updateMask] = [{ json: "{}" }, { paths: ["provider_fields"] }];
     const reads = async (form, subscriber) => [
       (await subscriber.event()).messages[0],
       (await chat.chain(form))[0],
@@ -134,8 +135,10 @@ export function attachments(it) {
       (await chat.getMessage({ messageId: "m", ...form })).message,
       (await chat.listExchanges(form)).exchanges[0].userMessage,
       (await collect(chat.exportConversation(form)))[0].messages[0],
-      (await chat.updateMessage({ message: { id: "m", labels: { a: "b" } }, ...form })).message,
+      (await chat.updateMessage({ message: { id: "m", providerFields }, updateMask, ...form })).message,
     ];
+    const labelled = await chat.updateMessage({ message: { id: "m", labels: { a: "b" } } });
+    expect(mediaIn(labelled.message).source.case).toBe("attachmentId");
     for (const message of await reads({}, subscribers[0])) {
       const { source, ...rest } = mediaIn(message);
       same(source.value, bytes);

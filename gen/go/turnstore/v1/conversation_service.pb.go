@@ -3799,7 +3799,8 @@ type UpdateMessageRequest struct {
 	// Any of parts, metadata_json, labels and provider_fields. Each is replaced
 	// whole. Default: those of the first three that are set.
 	UpdateMask *fieldmaskpb.FieldMask `protobuf:"bytes,7,opt,name=update_mask,json=updateMask,proto3" json:"update_mask,omitempty"`
-	// As in GetMessage, for the response.
+	// As in GetMessage, for the response. An update of labels or metadata_json
+	// alone always answers so.
 	MediaByReference bool `protobuf:"varint,20,opt,name=media_by_reference,json=mediaByReference,proto3" json:"media_by_reference,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache

@@ -1881,7 +1881,9 @@ class UpdateMessageRequest(google.protobuf.message.Message):
     expected_uid: builtins.str
     """Fail with CONFLICT unless this is the uid. Empty: it does not exist."""
     media_by_reference: builtins.bool
-    """As in GetMessage, for the response."""
+    """As in GetMessage, for the response. An update of labels or metadata_json
+    alone always answers so.
+    """
     @property
     def message(self) -> turnstore.v1.message_pb2.Message:
         """Required: its id, and the new values. New parts must have the same tool

@@ -2316,7 +2316,8 @@ export type UpdateMessageRequest = Message<"turnstore.v1.UpdateMessageRequest"> 
   updateMask?: FieldMask | undefined;
 
   /**
-   * As in GetMessage, for the response.
+   * As in GetMessage, for the response. An update of labels or metadata_json
+   * alone always answers so.
    *
    * @generated from field: bool media_by_reference = 20;
    */
