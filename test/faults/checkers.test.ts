@@ -1,5 +1,7 @@
 // A checker that cannot fail proves nothing. Here the real engine runs on stores that lie, one for each guarantee.
+import { fromBinary, toBinary } from "@bufbuild/protobuf";
 import { describe, expect, onTestFinished, test, vi } from "vitest";
+import { AttachmentRecordSchema } from "../../src/domain/records.js";
 import * as resend from "../../src/engine/replies/resend.js";
 import { MessageRecord } from "../../src/engine/tree/message-record.js";
 import { type Commit, StorageFullError } from "../../src/storage/backend.js";
@@ -13,6 +15,7 @@ import { keptIds } from "./harness/content.js";
 import { raceForDocuments } from "./harness/document-race.js";
 import { raceForReplies } from "./harness/reply-race.js";
 import { simulate, underFire, type World } from "./harness/simulation.js";
+import { tolerating } from "./harness/workload.js";
 
 const play = (world: World) => underFire(world, 6000);
 
@@ -108,8 +111,9 @@ const forgetsRequestIds = () =>
 const losesTombstones = () =>
   rewriting(({ addEntries }) => ({ addEntries: addEntries.filter((entry) => !entry.endsWith("/gone")) }));
 
-const keepsMessages = () =>
-  rewriting(({ deletes }) => ({ deletes: deletes.filter((key) => !isMessageKey(key)) }));
+const keeping = (isKept: (key: string) => boolean) => () =>
+  rewriting(({ deletes }) => ({ deletes: deletes.filter((key) => !isKept(key)) }));
+const keepsMessages = keeping(isMessageKey);
 
 const dropsMessages = (isDropped: (record: MessageRecord) => boolean) => () =>
   rewriting(({ puts }) => ({
@@ -123,10 +127,8 @@ const dropsRedactions = dropsMessages(({ message }) => message.redacted);
 const keepsSharedText = dropsMessages(({ node }) => node.superseded);
 
 const isDocument = (key: string) => /:doc\/.*\/x/.test(key);
-const dropsDeletedDocuments = () =>
-  rewriting(({ deletes }) => ({ deletes: deletes.filter((key) => !isDocument(key)) }));
-const keepsDocumentOutcomes = () =>
-  rewriting(({ deletes }) => ({ deletes: deletes.filter((key) => !/:doc\/.*\/r/.test(key)) }));
+const dropsDeletedDocuments = keeping(isDocument);
+const keepsDocumentOutcomes = keeping((key) => /:doc\/.*\/r/.test(key));
 const ignoresDocumentGuards = () =>
   rewriting(({ puts }) => ([...puts.keys()].some(isDocument) ? { guards: [] as never } : {}));
 
@@ -138,6 +140,38 @@ function mixesUpDocuments() {
     last = unseal(key, value);
     return seal(key, before ?? last);
   });
+}
+
+const isAttachment = (key: string) => /:att\/\w+$/.test(key);
+const isChunk = (key: string) => /:blob\/\w+\//.test(key);
+
+/** It gives every small file the bytes of the first that was read. */
+function mixesUpChunks() {
+  let first: Value;
+  return misreading((key, value) => {
+    if (!value || !isChunk(key) || value.length > 1000) return value;
+    first ??= unseal(key, value);
+    return seal(key, first);
+  });
+}
+
+function givesFilesToAnotherTenant() {
+  const random = new Random(1);
+  return misreading((key, value) => {
+    if (!value || !isAttachment(key) || !random.chance(0.3)) return value;
+    const record = fromBinary(AttachmentRecordSchema, unseal(key, value));
+    return seal(key, toBinary(AttachmentRecordSchema, { ...record, tenant: "two" }), true);
+  });
+}
+
+/** Uploads a file for each of several conversations, fetches it as either tenant, and redacts its message. */
+async function playWithFiles({ scenario }: World) {
+  const client = scenario.client(0);
+  for (const id of keptIds) {
+    await tolerating(client.appendFiles(id));
+    for (let count = 0; count < 10; count++) await tolerating(client.download(id));
+    await tolerating(client.redactMessage(id));
+  }
 }
 
 describe("each checker fails on a store that", () => {
@@ -181,6 +215,22 @@ describe("each checker fails on a store that", () => {
       },
     });
     expect(violations(history).Redacted).toContainEqual(expect.stringMatching(expected));
+  });
+
+  test.each<[string, Guarantee, () => MemoryDriver, RegExp]>([
+    [
+      "deletes no attachment",
+      "Freed",
+      keeping(isAttachment),
+      /the file "c0.*" is stored, and no message has it/,
+    ],
+    ["deletes no chunk", "Freed", keeping(isChunk), /blob.* is left/],
+    ["deletes no chunk", "Redacted", keeping(isChunk), /an attachment still holds/],
+    ["mixes up chunks", "Isolated", mixesUpChunks, /one was given att_.*not its file/],
+    ["gives files to another tenant", "Isolated", givesFilesToAnotherTenant, /two was given att_/],
+  ])("%s: %s", async (_lie, guarantee, store, expected) => {
+    const { history } = await simulate(1, { store: store(), play: playWithFiles });
+    expect(violations(history)[guarantee]).toContainEqual(expect.stringMatching(expected));
   });
 
   test("acknowledges before it flushes, and loses power: Durable", async () => {

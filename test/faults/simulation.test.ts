@@ -20,7 +20,7 @@ const MUST_HAPPEN = [
   ...["Append", "AppendDelta", "StartRun", "UpdateState", "ReplaceMessages", "Branch", "ImportConversation"],
   ...["DeleteConversation", "PutSession", "Sweep", "ERASED", "EXPIRED", "LAPSED", "deltas"],
   ...["UpdateMessage", "RedactMessage", "MESSAGE_UPDATED", "redacted elsewhere"],
-  ...["WriteDocuments", "ListDocuments"],
+  ...["WriteDocuments", "ListDocuments", "UploadAttachment", "DownloadAttachment"],
   ...["CONFLICT", "RUN_IN_PROGRESS", "STORAGE_UNAVAILABLE"],
 ];
 

@@ -1,9 +1,15 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import Database from "libsql";
-import { expect, test, vi } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { SearchOrder } from "../../../src/common/api.js";
+import * as content from "../../../src/engine/search/text/content.js";
+import { violations } from "../../faults/checkers/index.js";
+import { Redacted } from "../../faults/checkers/redacted.js";
 import { apiOf, collect } from "../../faults/harness/api.js";
+import { keptIds } from "../../faults/harness/content.js";
+import { Facts } from "../../faults/harness/facts.js";
 import { simulate, underFire, type World } from "../../faults/harness/simulation.js";
+import { tolerating } from "../../faults/harness/workload.js";
 import { seeds } from "../../support/random.js";
 
 /** The open databases, oldest first. */
@@ -43,8 +49,14 @@ function contentsOf(database: Database.Database) {
   return texts.map(([id, ...fields]) => `${fields.join(" ")}:${termsOf.get(id)}`).sort();
 }
 
+/** The marks of the secrets among an index's terms, which all begin with their owner's bucket. */
+const secretsAmong = (contents: string[]) =>
+  [...contents.join("\n").matchAll(/ (\S*)secret \1(c\d+) \1(\d+) /g)].map(
+    ([, _bucket, client, write]) => `${client}-${write}.0`,
+  );
+
 test.each(seeds(1))(
-  "under fire, each replica's index ends up equal to a rebuilt one, at seed %i",
+  "under fire, no search finds redacted text, and each replica's index ends up equal to a rebuilt one, at seed %i",
   async (seed) => {
     const play = async (world: World) => {
       const { stage } = world.scenario;
@@ -52,10 +64,7 @@ test.each(seeds(1))(
       let firing = true;
       // The first search starts a replica's index.
       const searching = (async () => {
-        for (; firing; await sleep(200))
-          await anyReplica()
-            .searchMessages({ pageSize: 1 })
-            .catch(() => {});
+        for (; firing; await sleep(200)) await tolerating(world.scenario.client(0).search());
       })();
       await underFire(world, 20_000);
       firing = false;
@@ -64,6 +73,7 @@ test.each(seeds(1))(
       // Past every ttl and lease, and then past a poll.
       await sleep(60_000);
       const kept = databases.map(contentsOf);
+      world.scenario.history.indexedSecrets = secretsAmong(kept.flat());
 
       const api = anyReplica();
       await collect(api.reindex({}));
@@ -84,6 +94,36 @@ test.each(seeds(1))(
         expect(hits.map(({ messageId }) => messageId)).toEqual(expect.arrayContaining(stored));
       }
     };
-    await simulate(seed, { play });
+    const { history } = await simulate(seed, { play });
+    expect(history.indexedSecrets).not.toEqual([]);
+    expect(violations(history), `replay this with SEED=${seed}`).toEqual({});
   },
 );
+
+test("the Redacted checker fails on a search that reads a message as it first was", async () => {
+  const { searchedText } = content;
+  const firstTexts = new Map<string, string | undefined>();
+  const spy = vi.spyOn(content, "searchedText").mockImplementation((message) => {
+    if (!firstTexts.has(message.groupId)) firstTexts.set(message.groupId, searchedText(message));
+    return firstTexts.get(message.groupId);
+  });
+  onTestFinished(() => spy.mockRestore());
+  const { history } = await simulate(1, {
+    async play({ scenario }) {
+      const client = scenario.client(0);
+      for (const id of keptIds) await client.appendSecret(id);
+      await client.search();
+      await sleep(5000);
+      for (const id of keptIds) await client.redactMessage(id);
+      await sleep(5000);
+      for (const _ of keptIds) await client.search();
+      scenario.history.indexedSecrets = secretsAmong(databases.flatMap(contentsOf));
+    },
+  });
+  expect([...Redacted(new Facts(history))]).toEqual(
+    expect.arrayContaining([
+      expect.stringMatching(/SearchMessages .* shows the redacted/),
+      expect.stringMatching(/a search index still holds/),
+    ]),
+  );
+});

@@ -3,7 +3,7 @@ import type { Facts } from "../harness/facts.js";
 import type { History } from "../harness/history.js";
 
 /** An upload lasts a day unless a write has used it. One whose outcome is unknown may have landed after that write. */
-function mayBeUnused({ calls }: History, name: string): boolean {
+export function mayBeUnused({ calls }: History, name: string): boolean {
   const uploads = calls.filter(
     ({ method, request }) => method === "UploadAttachment" && request.filename === name,
   );

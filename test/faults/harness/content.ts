@@ -39,4 +39,8 @@ export const sessionIds = ["s0", "s1"];
 
 /** A file says whose it is. One that is written inline is large enough to become an attachment. */
 export const fileOf = (tenant: string, name: string, size = 70_000) =>
-  Buffer.alloc(size, `${tenant} ${name};`);
+  Buffer.alloc(size, `<file ${name} of ${tenant}>`);
+
+/** The names of the files whose bytes are in a text. */
+export const filesIn = (text: string) =>
+  [...text.matchAll(/<file (\S+) of /g)].map(([, name]) => name as string);

@@ -51,6 +51,10 @@ export class History {
   unreferredFiles: string[] = [];
   /** The marks of the secrets that any record held after the audit and a sweep. */
   storedSecrets: string[] = [];
+  /** The names of the files whose bytes any record held then. */
+  storedFiles: string[] = [];
+  /** The marks of the secrets that any search index held after a sweep, where a test can look into them. */
+  indexedSecrets: string[] = [];
   /** The keys and index entries that were left when everything had been deleted and swept. */
   leftovers: string[] = [];
   #tick = 0;

@@ -20,7 +20,7 @@ import {
 } from "../../support/records.js";
 import { Gapless } from "../checkers/gapless.js";
 import { type Api, collect, detailOf, engineTransport } from "./api.js";
-import { allIds, markOf, secretsIn, sessionIds, userIds } from "./content.js";
+import { allIds, filesIn, markOf, secretsIn, sessionIds, userIds } from "./content.js";
 import { Facts } from "./facts.js";
 import { subscriber, watcher } from "./followers.js";
 import { History, isUnknown } from "./history.js";
@@ -147,7 +147,9 @@ export class Scenario {
       history.recording(engineTransport(engine, tenant), tenant),
     );
     for (const api of apis) await api.sweep({});
-    history.storedSecrets = secretsIn(await allText(keyv));
+    const stored = await allText(keyv);
+    history.storedSecrets = secretsIn(stored);
+    history.storedFiles = filesIn(stored);
 
     for (const api of apis) {
       const { conversations } = await api.listConversations({});

@@ -390,6 +390,11 @@ export class Client {
     await this.#api.listMessages({ conversationId, parentId: this.#random.pick(messages)?.id });
   }
 
+  /** Not in the usual mix, because an index answers in real time unless a test replaces its thread. */
+  async search() {
+    await this.#api.searchMessages({ query: "secret", pageSize: 100 });
+  }
+
   async list() {
     await this.#api.listConversations({ order: this.#random.below(3) });
   }
