@@ -9,13 +9,19 @@ import { folderBytes } from "./disk.js";
 
 const MiB = 1024 * 1024;
 const ROUNDS = 5;
+const PDF_BYTES = 20e6;
 
 const inline = (value: Uint8Array, mediaType: string) => ({
   kind: { case: "media", value: { mediaType, source: { case: "data", value } } } as const,
 });
 
-async function writeChat(client: Turnstore, conversationId: string, files: ReturnType<typeof inline>[]) {
-  const messages = range(WINDOW).map((at) =>
+async function writeChat(
+  client: Turnstore,
+  conversationId: string,
+  files: ReturnType<typeof inline>[],
+  length = WINDOW,
+) {
+  const messages = range(length).map((at) =>
     at % 2 ? assistantMessage(textAt(at)) : userMessage([textAt(at), ...files.slice(at / 2, at / 2 + 1)]),
   );
   await client.append({ conversationId, create: { userId: "ada" }, messages });
@@ -26,7 +32,7 @@ async function readRatio({ client }: Server, seconds: number): Promise<string> {
   await writeChat(client, "text", []);
   await writeChat(client, "media", [
     inline(randomBytes(5e6), "image/png"),
-    inline(randomBytes(20e6), "application/pdf"),
+    inline(randomBytes(PDF_BYTES), "application/pdf"),
   ]);
   const readsOf = (conversationId: string) =>
     rate(seconds / ROUNDS, [
@@ -40,11 +46,14 @@ async function readRatio({ client }: Server, seconds: number): Promise<string> {
   return ratio(median(ratios), 1);
 }
 
-async function diskRatio(kind: string, { client }: Server, url: string): Promise<string> {
-  if (kind === "redis") return "";
-  const pdf = randomBytes(20e6);
-  for (const chat of range(10)) await writeChat(client, `c${chat}`, [inline(pdf, "application/pdf")]);
-  return ratio(kind === "folder" ? folderBytes(url) : await schemaBytes(url), pdf.length);
+/** The whole store with its search index, once ten chats are in both, over the size of the PDF. */
+function diskRatio(kind: string, files: ReturnType<typeof inline>[], length: number): Promise<string> {
+  return withServer(kind, [], async ({ client }, { url }) => {
+    for (const chat of range(10)) await writeChat(client, `c${chat}`, files, length);
+    // A sweep waits for the index.
+    await client.sweep({});
+    return ratio(kind === "folder" ? folderBytes(url) : await schemaBytes(url), PDF_BYTES);
+  });
 }
 
 /** How far the server's memory rises while a file goes up and comes down again, and how fast it does. */
@@ -73,13 +82,21 @@ async function passThrough({ client, anonymousBytes }: Server, mebibytes: number
 export async function attachments({ stores, seconds, shrink }: Settings): Promise<void> {
   const mebibytes = Math.floor(512 / shrink);
   const rows: string[][] = [];
+  const diskRows: string[][] = [];
   for (const kind of stores) {
     progress(`attachments on ${kind}`);
     rows.push([
       kind,
       await withServer(kind, [], (server) => readRatio(server, seconds)),
-      await withServer(kind, [], (server, { url }) => diskRatio(kind, server, url)),
       ...(await withServer(kind, [], (server) => passThrough(server, mebibytes))),
+    ]);
+    if (kind === "redis") continue;
+    const pdf = [inline(randomBytes(PDF_BYTES), "application/pdf")];
+    diskRows.push([
+      kind,
+      await diskRatio(kind, pdf, 2),
+      await diskRatio(kind, pdf, WINDOW),
+      await diskRatio(kind, [], WINDOW),
     ]);
   }
   if (process.env.TEST_S3_URL) {
@@ -87,15 +104,16 @@ export async function attachments({ stores, seconds, shrink }: Settings): Promis
     Object.assign(process.env, { AWS_ACCESS_KEY_ID: "turnstore", AWS_SECRET_ACCESS_KEY: "turnstore-tests" });
     const flags = ["--attachments", `s3://turnstore/bench?endpoint=${process.env.TEST_S3_URL}`];
     await withServer("folder", flags, async (server) => {
-      rows.push(["folder and a bucket", "", "", ...(await passThrough(server, mebibytes))]);
+      rows.push(["folder and a bucket", "", ...(await passThrough(server, mebibytes))]);
       await server.client.purge({ all: true });
       await server.client.sweep({});
     });
   }
-  const header = [
-    "Last 50 by reference ÷ text",
-    "Ten chats ÷ their PDF",
-    `Extra memory for ${mebibytes} MiB`,
-  ];
+  const header = ["Last 50 by reference ÷ text", `Extra memory for ${mebibytes} MiB`];
   printTable("Attachments", ["", ...header, "Upload", "Download"], rows);
+  printTable(
+    "Disk of ten chats ÷ the size of the PDF that they share",
+    ["", "A question and an answer", `${WINDOW} messages`, `${WINDOW} messages, no PDF`],
+    diskRows,
+  );
 }
