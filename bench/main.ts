@@ -2,6 +2,7 @@ import { cpus } from "node:os";
 import { parseArgs } from "node:util";
 import { progress } from "./report.js";
 import type { Settings } from "./servers.js";
+import { agent } from "./suites/agent.js";
 import { attachments } from "./suites/attachments.js";
 import { disk } from "./suites/disk.js";
 import { history } from "./suites/history.js";
@@ -14,7 +15,7 @@ import { start } from "./suites/start.js";
 import { worst } from "./suites/worst.js";
 
 const SUITES = new Map(
-  Object.entries({ speed, history, population, disk, start, live, spend, attachments, worst, search }),
+  Object.entries({ speed, agent, history, population, disk, start, live, spend, attachments, worst, search }),
 );
 const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
 
@@ -22,6 +23,7 @@ const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
   --seconds N    for each measurement of a rate; default 2
   --only REGEXP  only the rows of the speed and worst tables that match
   --chart FILE   draw the speed table as SVG
+  --no-search    with search off, in the speed, agent and replies tables
   --quick        a tenth of the data
 
 PostgreSQL and Redis come from: eval "$(.ci/services start postgres redis)"`;
@@ -33,6 +35,7 @@ const { values, positionals } = parseArgs({
     seconds: { type: "string", default: "2" },
     only: { type: "string" },
     chart: { type: "string" },
+    "no-search": { type: "boolean" },
     quick: { type: "boolean" },
     help: { type: "boolean" },
   },
@@ -49,6 +52,7 @@ const settings: Settings = {
   ...values,
   stores: values.stores?.split(",") ?? ["folder", ...served],
   seconds: Number(values.seconds),
+  flags: values["no-search"] ? ["--search", "off"] : [],
   shrink: values.quick ? 10 : 1,
 };
 

@@ -13,6 +13,8 @@ export interface Settings {
   readonly stores: readonly string[];
   /** Divides the size of what is stored, for a quick look. */
   readonly shrink: number;
+  /** Given to the servers of the speed, agent and replies tables. */
+  readonly flags: readonly string[];
   readonly chart?: string | undefined;
   readonly only?: string | undefined;
 }
@@ -28,6 +30,7 @@ export interface Started {
   anonymousBytes(): number;
   /** The CPU time of all its threads so far. */
   cpuMicroseconds(): number;
+  setPaused(paused: boolean): void;
   stop(): Promise<void>;
 }
 
@@ -52,6 +55,7 @@ export async function startNode(args: readonly string[], addresses: number): Pro
       const [user, system] = readFileSync(`/proc/${child.pid}/stat`, "utf8").split(" ").slice(13);
       return 10_000 * (Number(user) + Number(system));
     },
+    setPaused: (paused) => void child.kill(paused ? "SIGSTOP" : "SIGCONT"),
     async stop() {
       child.kill("SIGTERM");
       await exited;
@@ -90,4 +94,17 @@ export async function withServer<Result>(
     await server.stop();
     await store.destroy();
   }
+}
+
+export type StoreServer = Server & { readonly kind: string };
+
+/** Runs `work` with a server on each kind of store. */
+export function withServers(
+  { stores: [kind, ...others], flags }: Pick<Settings, "stores" | "flags">,
+  work: (servers: StoreServer[]) => Promise<void>,
+): Promise<void> {
+  if (!kind) return work([]);
+  return withServer(kind, flags, (server) =>
+    withServers({ stores: others, flags }, (servers) => work([{ ...server, kind }, ...servers])),
+  );
 }

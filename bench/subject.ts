@@ -1,4 +1,5 @@
 import assert from "node:assert/strict";
+import type { Row as ComparedRow } from "./comparison.js";
 import { CONVERSATIONS, range, rate, textAt, WINDOW } from "./measure.js";
 
 export interface Written {
@@ -17,12 +18,7 @@ export interface Subject {
 
 export type Workload = "appends" | "reads" | "turns";
 
-/** One line of the table: what it can be measured at, in operations a second. */
-export interface Row {
-  readonly name: string;
-  readonly workloads: Partial<Record<Workload, (seconds: number) => Promise<number>>>;
-  close(): Promise<unknown>;
-}
+export type Row = ComparedRow<Workload>;
 
 const PRELOADED = 200;
 
