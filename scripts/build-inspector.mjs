@@ -36,7 +36,8 @@ async function notices(inputs) {
   for (const folder of new Set(inputs.map(folderOf).filter(Boolean).sort())) {
     const { name, version, license } = JSON.parse(await read(folder, "package.json"));
     const texts = new Set();
-    if (existsSync(join(root, folder, "LICENSE"))) texts.add(await read(folder, "LICENSE"));
+    const file = ["LICENSE", "LICENSE.md"].find((each) => existsSync(join(root, folder, each)));
+    if (file) texts.add(await read(folder, file));
     else {
       for (const input of inputs.filter((each) => folderOf(each) === folder)) {
         const comment = (await read(input)).match(/^\/\/ Copyright.*\n(\/\/.*\n)*/m)?.[0];

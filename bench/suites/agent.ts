@@ -72,24 +72,31 @@ async function jsonbTable(limit: number): Promise<History> {
   };
 }
 
-let agents = 0;
+interface Agent {
+  readonly id: string;
+  /** The index of its next step. */
+  next: number;
+}
 
-async function rowOf(name: string, history: History) {
+async function startAgents(history: History): Promise<Agent[]> {
   const task = { role: "user", content: "Read every page, and list what it says." };
-  const steps = await Promise.all(
-    range(CONVERSATIONS).map(async () => {
-      const id = `agent-${agents++}`;
-      let next = 1000 * agents;
-      await history.append(id, [task, ...range(PRELOADED_STEPS).flatMap(() => stepAt(next++))]);
-      return async () => {
-        // As bytes, which is how the body goes to the model.
-        const body = Buffer.from(await history.context(id));
-        assert(body.length > 3 * MAX_TOKENS && body.lastIndexOf(`"call_${next - 1}"`) > 0, `${name} misread`);
-        await history.append(id, stepAt(next++));
-        return body;
-      };
-    }),
-  );
+  const agents = range(CONVERSATIONS).map((index) => ({ id: `agent-${index}`, next: 1000 * index }));
+  for (const agent of agents)
+    await history.append(agent.id, [task, ...range(PRELOADED_STEPS).flatMap(() => stepAt(agent.next++))]);
+  return agents;
+}
+
+async function rowOf(name: string, history: History, agents: readonly Agent[]) {
+  const steps = agents.map((agent) => async () => {
+    // As bytes, which is how the body goes to the model.
+    const body = Buffer.from(await history.context(agent.id));
+    assert(
+      body.length > 3 * MAX_TOKENS && body.lastIndexOf(`"call_${agent.next - 1}"`) > 0,
+      `${name} misread`,
+    );
+    await history.append(agent.id, stepAt(agent.next++));
+    return body;
+  });
   const bodies = await Promise.all(steps.map((step) => step()));
   const entries = bodies.reduce((sum, body) => sum + JSON.parse(body.toString()).messages.length, 0);
   return {
@@ -107,13 +114,17 @@ export function agent(settings: Settings): Promise<void> {
     try {
       for (const server of servers) {
         const { kind, grpcUrl } = server;
-        const row = await rowOf(`Turnstore, ${kind}: our client`, turnstore(grpcUrl));
-        const uncached = await rowOf(`Turnstore, ${kind}: whole contexts`, turnstore(grpcUrl, 0));
+        const history = turnstore(grpcUrl);
+        const agents = await startAgents(history);
+        const row = await rowOf(`Turnstore, ${kind}: our client`, history, agents);
+        const uncached = await rowOf(`Turnstore, ${kind}: whole contexts`, turnstore(grpcUrl, 0), agents);
         comparison.rows.push({ ...row, server }, { ...uncached, server });
         messages = row.messages;
       }
-      if (settings.stores.includes("postgres"))
-        comparison.rows.unshift(await rowOf(TABLE, await jsonbTable(messages)));
+      if (settings.stores.includes("postgres")) {
+        const table = await jsonbTable(messages);
+        comparison.rows.unshift(await rowOf(TABLE, table, await startAgents(table)));
+      }
       await comparison.measure(["steps"], settings.seconds);
     } finally {
       await comparison.close();

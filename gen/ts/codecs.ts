@@ -1496,6 +1496,7 @@ function read_turnstore_v1_GetContextRequest(r: Reader, end: number): turnstore_
     case 120: m.cacheBreakpoints = r.bool(); break;
     case 128: m.target = r.int32(); break;
     case 136: m.convertTools = r.bool(); break;
+    case 146: m.previousContextId = r.string(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1520,11 +1521,12 @@ function write_turnstore_v1_GetContextRequest(w: Writer, m: turnstore_v1_context
   if (m.cacheBreakpoints) w.tag(120).bool(m.cacheBreakpoints);
   if (m.target) w.tag(128).int32(m.target);
   if (m.convertTools) w.tag(136).bool(m.convertTools);
+  if (m.previousContextId !== undefined) w.tag(146).string(m.previousContextId);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
 function read_turnstore_v1_GetContextResponse(r: Reader, end: number): turnstore_v1_context.GetContextResponse {
-  const m: turnstore_v1_context.GetContextResponse = { $typeName: "turnstore.v1.GetContextResponse", json: "", tokenCount: 0, notes: [], cutId: "", version: 0n, headId: "", uid: "", summarizeThroughId: "", unsummarizedMessages: 0, thinkingMark: "" };
+  const m: turnstore_v1_context.GetContextResponse = { $typeName: "turnstore.v1.GetContextResponse", json: "", tokenCount: 0, notes: [], cutId: "", version: 0n, headId: "", uid: "", summarizeThroughId: "", unsummarizedMessages: 0, thinkingMark: "", pieces: [], contextId: "" };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.json = r.string(); break;
     case 16: m.tokenCount = r.uint32(); break;
@@ -1536,6 +1538,8 @@ function read_turnstore_v1_GetContextResponse(r: Reader, end: number): turnstore
     case 66: m.summarizeThroughId = r.string(); break;
     case 72: m.unsummarizedMessages = r.uint32(); break;
     case 82: m.thinkingMark = r.string(); break;
+    case 90: m.pieces.push(read_turnstore_v1_ContextPiece(r, r.enter())); break;
+    case 98: m.contextId = r.string(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1553,6 +1557,27 @@ function write_turnstore_v1_GetContextResponse(w: Writer, m: turnstore_v1_contex
   if (m.summarizeThroughId) w.tag(66).string(m.summarizeThroughId);
   if (m.unsummarizedMessages) w.tag(72).uint32(m.unsummarizedMessages);
   if (m.thinkingMark) w.tag(82).string(m.thinkingMark);
+  for (const item of m.pieces) { const start = w.tag(90).open(); write_turnstore_v1_ContextPiece(w, item); w.close(start); }
+  if (m.contextId) w.tag(98).string(m.contextId);
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_ContextPiece(r: Reader, end: number): turnstore_v1_context.ContextPiece {
+  const m: turnstore_v1_context.ContextPiece = { $typeName: "turnstore.v1.ContextPiece", json: "", copyFrom: 0, copyCount: 0 };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.json = r.string(); break;
+    case 16: m.copyFrom = r.uint32(); break;
+    case 24: m.copyCount = r.uint32(); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ContextPiece(w: Writer, m: turnstore_v1_context.ContextPiece): void {
+  if (m.json) w.tag(10).string(m.json);
+  if (m.copyFrom) w.tag(16).uint32(m.copyFrom);
+  if (m.copyCount) w.tag(24).uint32(m.copyCount);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -4873,6 +4898,7 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.v1.GetAttachmentResponse", { read: read_turnstore_v1_GetAttachmentResponse, write: write_turnstore_v1_GetAttachmentResponse }],
   ["turnstore.v1.GetContextRequest", { read: read_turnstore_v1_GetContextRequest, write: write_turnstore_v1_GetContextRequest }],
   ["turnstore.v1.GetContextResponse", { read: read_turnstore_v1_GetContextResponse, write: write_turnstore_v1_GetContextResponse }],
+  ["turnstore.v1.ContextPiece", { read: read_turnstore_v1_ContextPiece, write: write_turnstore_v1_ContextPiece }],
   ["turnstore.v1.Conversation", { read: read_turnstore_v1_Conversation, write: write_turnstore_v1_Conversation }],
   ["turnstore.v1.BranchOrigin", { read: read_turnstore_v1_BranchOrigin, write: write_turnstore_v1_BranchOrigin }],
   ["turnstore.v1.Run", { read: read_turnstore_v1_Run, write: write_turnstore_v1_Run }],

@@ -1,4 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import { LRUCache } from "lru-cache";
 import {
   ConversationService,
   DocumentService,
@@ -11,6 +12,7 @@ import {
   type WatchConversationsResponse,
 } from "../common/api.js";
 import { ChainCache } from "./chain-cache.js";
+import { cachingContexts } from "./context-cache.js";
 import type { Dispatcher } from "./dispatcher.js";
 import { type Rpcs, rpcsOf } from "./rpc.js";
 import { type SubscribeOptions, subscribe, watchConversations } from "./subscribe.js";
@@ -37,13 +39,26 @@ export interface Calls
   ): AsyncGenerator<WatchConversationsResponse, void>;
 }
 
+/** The reads that ask only for what is new. They share one cache. */
+function cachedReads(
+  { getChain, getContext }: Rpcs<typeof ConversationService>,
+  bytes: number,
+): Pick<Calls, "getChain" | "getContext"> {
+  const cache = new LRUCache<string, object>({
+    maxSize: Math.min(Math.ceil(bytes), Number.MAX_SAFE_INTEGER),
+  });
+  const chains = new ChainCache(getChain, cache);
+  return {
+    getChain: (request, options) => chains.getChain(request, options),
+    getContext: cachingContexts(getContext, cache),
+  };
+}
+
 export function callsOf(dispatcher: Dispatcher, cacheBytes = 32 * 1024 * 1024): Calls {
   const conversations = rpcsOf(dispatcher, ConversationService);
-  const cache = new ChainCache(conversations.getChain, cacheBytes);
   return {
     ...conversations,
-    getChain:
-      cacheBytes > 0 ? (request, options) => cache.getChain(request, options) : conversations.getChain,
+    ...(cacheBytes > 0 && cachedReads(conversations, cacheBytes)),
     ...rpcsOf(dispatcher, StateService),
     ...rpcsOf(dispatcher, UsageService),
     ...rpcsOf(dispatcher, SearchService),

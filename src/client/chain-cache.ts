@@ -1,4 +1,5 @@
 import type { MessageInitShape } from "@bufbuild/protobuf";
+import type { LRUCache } from "lru-cache";
 import {
   ErrorReason,
   type GetChainRequest,
@@ -27,7 +28,6 @@ interface CachedChain {
   cursor: string;
   /** The largest `limit` that this entry can answer. */
   limit: number;
-  bytes: number;
 }
 
 const defaultLimit = 1_000;
@@ -41,14 +41,11 @@ const entryBytes = 512;
 /** GetChain that remembers the chains it has read, and asks the server only for what follows them. */
 export class ChainCache {
   readonly #read: GetChain;
-  readonly #maxBytes: number;
-  /** Least recently used first. */
-  readonly #windows = new Map<string, CachedChain>();
-  #bytes = 0;
+  readonly #windows: LRUCache<string, object>;
 
-  constructor(read: GetChain, maxBytes: number) {
+  constructor(read: GetChain, cache: LRUCache<string, object>) {
     this.#read = read;
-    this.#maxBytes = maxBytes;
+    this.#windows = cache;
   }
 
   async getChain(
@@ -60,13 +57,13 @@ export class ChainCache {
     // An id holds no control character.
     const id = request.conversationId + (request.mediaByReference ? "\nby reference" : "");
     const limit = request.limit || defaultLimit;
-    const window = this.#windows.get(id);
+    const window = this.#windows.get(id) as CachedChain | undefined;
     let response: GetChainResponse | undefined;
     if (window && (window.limit >= limit || !window.entries[0]?.message.parentId)) {
       try {
         response = await this.#read({ ...request, cursor: window.cursor }, options);
       } catch (error) {
-        this.#forget(id);
+        this.#windows.delete(id);
         if (!hasReason(error, ErrorReason.CURSOR_EXPIRED)) throw error;
       }
       if (response && !response.reset) {
@@ -81,7 +78,7 @@ export class ChainCache {
   }
 
   #begin(id: string, { messages, cursor, chainLength }: GetChainResponse, limit: number): void {
-    this.#forget(id);
+    this.#windows.delete(id);
     if (messages.length < Math.min(limit, chainLength)) return;
     const sizes = messages.map(sizeOf);
     const bytes = sizes.reduce((sum, size) => sum + size, entryBytes);
@@ -90,7 +87,7 @@ export class ChainCache {
       message: copyMessage(message),
       bytes: sizes[index] ?? 0,
     }));
-    this.#keep(id, { entries, cursor, limit, bytes });
+    this.#windows.set(id, { entries, cursor, limit }, { size: bytes });
   }
 
   /** Adds the cached messages to a response that holds only new ones. False if the two do not join up. */
@@ -108,27 +105,11 @@ export class ChainCache {
     const bytes = entries.reduce((sum, each) => sum + each.bytes, entryBytes);
     // The cache can be one message short if the head moved back past a streaming reply.
     if (bytes > windowBytes || entries.length < Math.min(span, response.chainLength)) return false;
-    this.#keep(id, { entries, cursor: response.cursor, limit: span, bytes });
+    this.#windows.set(id, { entries, cursor: response.cursor, limit: span }, { size: bytes });
     response.messages = entries.slice(-limit).map(({ message }) => copyMessage(message));
     const first = response.messages[0];
     response.nextPageToken = first?.parentId ? pageBefore(first) : "";
     return true;
-  }
-
-  #keep(id: string, window: CachedChain): void {
-    this.#forget(id);
-    if (window.bytes > this.#maxBytes) return;
-    this.#windows.set(id, window);
-    this.#bytes += window.bytes;
-    for (const oldest of this.#windows.keys()) {
-      if (this.#bytes <= this.#maxBytes) break;
-      this.#forget(oldest);
-    }
-  }
-
-  #forget(id: string): void {
-    this.#bytes -= this.#windows.get(id)?.bytes ?? 0;
-    this.#windows.delete(id);
   }
 }
 

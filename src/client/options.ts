@@ -12,7 +12,7 @@ export interface TurnstoreOptions {
   transport?: Transport;
   /** How long a call is tried again after its first transient failure. Default 10,000; 0 for never. */
   retryMs?: number;
-  /** The size of the cache of chains. Default 32 MiB; 0 for none. */
+  /** The size of the cache of chains and contexts. Default 32 MiB; 0 for none. */
   cacheBytes?: number;
 }
 

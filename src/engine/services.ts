@@ -51,6 +51,7 @@ export interface EngineOptions {
 export class Services {
   readonly store: Store;
   readonly bucket: Bucket | undefined;
+  readonly cacheBytes: number;
   readonly cache: RecordCache;
   readonly readBudget: ReadBudget;
   readonly pace = new Pace();
@@ -70,7 +71,8 @@ export class Services {
   ) {
     this.store = new Store(keyv, options.onCommit);
     this.bucket = options.bucket;
-    this.cache = new RecordCache(options.cacheBytes ?? 32 * MiB);
+    this.cacheBytes = Math.max(1, options.cacheBytes ?? 32 * MiB);
+    this.cache = new RecordCache(this.cacheBytes);
     this.readBudget = new ReadBudget(options.maxReadBytes ?? 64 * MiB, options.backpressure);
     this.clock = new Clock(options.clock ?? (() => this.store.backend.now()));
     this.changeClock = new ChangeClock(this.store.backend);

@@ -49,7 +49,7 @@ export interface WriteOptions {
 
 /** Helps a dialect to write one request body, and collects the notes. */
 export class BlockWriter {
-  private readonly calls: Map<Part, CallPart>;
+  private calls: Map<Part, CallPart> | undefined;
   private messageId = "";
   readonly strict: boolean;
   readonly notes: Note[];
@@ -60,7 +60,7 @@ export class BlockWriter {
 
   constructor(
     private readonly dialect: BlockRules,
-    messages: readonly Message[] = [],
+    private readonly messages: readonly Message[] = [],
     options: WriteOptions = {},
   ) {
     this.strict = options.strict ?? false;
@@ -69,7 +69,6 @@ export class BlockWriter {
     this.gap = options.gap ?? false;
     this.stepsAfterGaps = options.stepsAfterGaps ?? new Set();
     this.cacheBreakpoints = options.cacheBreakpoints ?? false;
-    this.calls = pairCalls(messages);
   }
 
   /** Iterates over messages, and makes `note` refer to the current one. */
@@ -128,6 +127,7 @@ export class BlockWriter {
   }
 
   callOf(result: Part): CallPart | undefined {
+    this.calls ??= pairCalls(this.messages);
     return this.calls.get(result);
   }
 

@@ -1,7 +1,6 @@
 import { closingQuote } from "../common/json-scan.js";
 import { limits } from "../common/limits.js";
 import { invalid, overLimit, quote, TurnstoreError } from "../domain/errors.js";
-import type { Steps } from "./pace.js";
 
 // Lossless JSON. JSON.parse rounds big integers, respells numbers and moves integer-like keys
 // first; the lossless parsers on npm keep the numbers but still build plain objects.
@@ -162,22 +161,6 @@ function withCommas(texts: readonly string[]): string {
   return texts.length > 0 ? texts.reduce((all, text) => `${all},${text}`) : "";
 }
 
-/** As `stringifyJson`, pausing between the items of the object's lists. */
-export function* stringifyBody(body: JsonObject): Steps<string> {
-  const members: string[] = [];
-  for (const [key, value] of body) {
-    const items: string[] = [];
-    for (const item of Array.isArray(value) ? value : []) {
-      items.push(stringifyJson(item));
-      yield;
-    }
-    members.push(
-      `${JSON.stringify(key)}:${Array.isArray(value) ? `[${withCommas(items)}]` : stringifyJson(value)}`,
-    );
-  }
-  return `{${members.join(",")}}`;
-}
-
 export function isObject(value: Json | undefined): value is JsonObject {
   return value instanceof Map;
 }
@@ -185,7 +168,10 @@ export function isObject(value: Json | undefined): value is JsonObject {
 /** An object with these members, without those that are undefined. */
 export function object(members: Record<string, Json | undefined>): JsonObject {
   const result: JsonObject = new Map();
-  for (const [key, value] of Object.entries(members)) if (value !== undefined) result.set(key, value);
+  for (const key in members) {
+    const value = members[key];
+    if (value !== undefined) result.set(key, value);
+  }
   return result;
 }
 

@@ -39,7 +39,7 @@ export class FormatFields {
   }
 
   has(owner: Owner | undefined, mark: string): boolean {
-    return owner !== undefined && this.marks(owner).includes(mark);
+    return owner !== undefined && this.owns(owner) && this.marks(owner).includes(mark);
   }
 
   mark<T extends Owner>(owner: T, ...marks: (string | false | undefined)[]): T {

@@ -47,6 +47,9 @@ function* joinNeighbours(
 ): Steps<Message[]> {
   const joined: Message[] = [];
   let last: Message | undefined;
+  /** What `last` began as. It is shared, so it is copied before anything joins it. */
+  let first: Message | undefined;
+  let lastAt = 0;
   let afterCalls = false;
   for (const message of messages) {
     yield;
@@ -62,11 +65,15 @@ function* joinNeighbours(
       last?.role === role &&
       (role === Role.TOOL ? joins.includes("results") : role === Role.ASSISTANT && joinsReply)
     ) {
+      if (last === first) {
+        last = { ...last, parts: [...last.parts] };
+        joined[lastAt] = last;
+      }
       for (const part of message.parts) last.parts.push(part);
       afterCalls ||= holdsCalls(message);
     } else {
-      last = { ...message, parts: [...message.parts] };
-      joined.push(last);
+      last = first = message;
+      lastAt = joined.push(message) - 1;
       afterCalls = holdsCalls(message);
     }
   }

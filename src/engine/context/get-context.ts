@@ -2,6 +2,7 @@ import {
   ErrorReason,
   FormatSchema,
   type GetContextRequest,
+  type GetContextResponse,
   type Message,
   OpenCallsSchema,
   TargetSchema,
@@ -17,14 +18,17 @@ import {
   buildContext,
   type ChainSource,
   type ContextInput,
+  type JsonObject,
   readProvider,
 } from "../../formats/index.js";
 import { bytesAddedIn, messageIn } from "../attachments/inline.js";
+import type { Call } from "../call.js";
 import { read } from "../conversations/read.js";
-import type { Handler } from "../services.js";
+import type { Services } from "../services.js";
 import type { MessageRecord } from "../tree/message-record.js";
 import { sizeOf } from "../tree/message-record.js";
 import { Tree } from "../tree/tree.js";
+import type { SentContexts } from "./sent-contexts.js";
 
 /** Until it is sent, a message in a context is in memory as bytes, as objects, as JSON and in the response. */
 const COPIES = 4;
@@ -117,6 +121,7 @@ function checkRequest(request: GetContextRequest): void {
   checkOptionalId("leaf_id", request.leafId);
   checkOptionalId("agent_id", request.agentId);
   checkOptionalId("cut_id", request.cutId);
+  checkOptionalId("previous_context_id", request.previousContextId ?? "");
   if (request.leafId && request.agentId)
     throw invalid("agent_id", "is set together with leaf_id; give one of them");
 }
@@ -137,14 +142,24 @@ function readInput({ input, format }: GetContextRequest): ContextInput | undefin
   return read;
 }
 
-export const getContext: Handler<"getContext"> = async (services, request, call) => {
+export async function getContext(
+  services: Services,
+  sent: SentContexts,
+  request: GetContextRequest,
+  call: Call,
+): Promise<GetContextResponse> {
+  const { previousContextId } = request;
   checkRequest(request);
   const input = readInput(request);
   try {
     return await read(services, call, request.conversationId, async (view) => {
       const source = await sourceOf(new Tree(view), request);
       const conversation = { ...(await view.settings()), editedSeq: view.head.editedSeq };
-      const context = await buildContext(source, request, conversation, input);
+      const inPieces =
+        previousContextId === undefined
+          ? undefined
+          : (body: JsonObject) => sent.changesTo(body, view.head.uid, previousContextId);
+      const context = await buildContext(source, request, conversation, input, inPieces);
       return { ...context, ...position(view.head) };
     });
   } catch (error) {
@@ -152,4 +167,4 @@ export const getContext: Handler<"getContext"> = async (services, request, call)
       throw error;
     return buildContext(NO_CHAIN, { ...request, pinnedMessageIds: [] }, NO_SETTINGS, input);
   }
-};
+}

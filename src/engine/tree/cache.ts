@@ -28,7 +28,7 @@ export class RecordCache {
   #misses = 0;
 
   constructor(bytes: number) {
-    this.#records = new LRUCache({ maxSize: Math.max(1, bytes), sizeCalculation: sizeOf });
+    this.#records = new LRUCache({ maxSize: bytes, sizeCalculation: sizeOf });
     this.generations = new Generations(Math.max(READ_TREES, Math.floor(bytes / BYTES_PER_TREE)));
   }
 

@@ -22,11 +22,13 @@ export function assemble(
   const unpaired = unpairedHostedBlocks(rules, window.blocks, openCalls === OpenCalls.KEEP);
   const lists = window.blocks.map((block) => {
     for (const blockNote of block.notes) notes.push(blockNote);
-    const fresh = stale.has(block) ? withoutBoundThinking(block.messages, notes) : [...block.messages];
+    const isStale = block.boundTokens > 0 && stale.has(block);
+    const fresh = isStale ? withoutBoundThinking(block.messages, notes) : [...block.messages];
     return unpaired.size > 0 ? withoutHostedBlocks(fresh, unpaired, notes) : fresh;
   });
   placeFollowUps(window.blocks, lists);
-  const messages = lists.flat();
+  const messages: Message[] = [];
+  for (const list of lists) for (const message of list) messages.push(message);
   const found = messages.findIndex(({ role }) => role !== Role.SYSTEM);
   const first = found < 0 ? messages.length : found;
   messages.splice(first, 0, ...summary);
@@ -48,6 +50,7 @@ export function assemble(
 
 /** Moves the later results of running calls from their call's messages back to the step in which they came. */
 function placeFollowUps(blocks: readonly SizedBlock[], lists: Message[][]): void {
+  if (blocks.every(({ followUps }) => followUps.length === 0)) return;
   const moving = blocks.flatMap(({ followUps }, index) => {
     const messages = followUps.length > 0 ? (lists[index]?.splice(-followUps.length) ?? []) : [];
     return followUps.map((answer, at) => ({ answer, message: messages[at] as Message }));

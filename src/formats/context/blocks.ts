@@ -56,7 +56,18 @@ export interface Size {
   edits: number;
 }
 
-export type SizedBlock = Block & Repaired & Size;
+export interface SizedBlock extends Block, Repaired, Size {
+  bytes: number;
+  /** The part of a request's bytes that leaving out its media would save. */
+  mediaBytes: number;
+  /** Whether it holds a result that answers none of its own calls. */
+  hasLateResults: boolean;
+}
+
+/** The results that answer a block's calls, wherever they stand. */
+export function pairedResults({ answers }: Block): ResultPart[] {
+  return [...answers.values()].flatMap((answer) => [answer, ...answer.interim]).map(({ result }) => result);
+}
 
 export function singleBlock(kind: Block["kind"], placed: PositionedMessage): Block {
   return { kind, members: [placed], position: placed.position, end: placed.position, answers: new Map() };
@@ -112,16 +123,13 @@ export class ReverseWalk {
     const answers = new Map<Part, Answer>();
     const systems: Block[] = [];
     let inReplies = false;
-    for (
-      let placed = await this.peek();
-      placed && this.compactedAt === undefined;
-      placed = await this.peek()
-    ) {
-      const { message } = placed;
+    while (this.position >= 0 && this.compactedAt === undefined) {
+      const message = this.unread.at(-1) ?? (await this.readMore());
+      const placed = { position: this.position, message };
       const isReply = message.role === Role.ASSISTANT;
       if (inReplies && !isReply) break;
-      const single =
-        message.role === Role.SYSTEM ? "system" : (await this.opensTurn(placed)) ? "opener" : undefined;
+      const opensTurn = message.role === Role.USER && (await this.opensTurn(placed));
+      const single = message.role === Role.SYSTEM ? "system" : opensTurn ? "opener" : undefined;
       if (single === "opener" && members.length > 0) break;
       this.unread.pop();
       this.position--;
@@ -165,7 +173,8 @@ export class ReverseWalk {
   /** Holds a message's results until their calls are read, and gives its calls the results that wait for them. */
   private pair({ position, message }: PositionedMessage, answers: Map<Part, Answer>): void {
     const { parts } = message;
-    for (const result of parts.filter(isResult).reverse()) {
+    for (const result of parts.toReversed()) {
+      if (!isResult(result)) continue;
       const waiting = this.results.get(result.kind.value.callId) ?? [];
       waiting.push({ position, message, result, order: --this.order, interim: [] });
       this.results.set(result.kind.value.callId, waiting);
@@ -174,38 +183,30 @@ export class ReverseWalk {
       const id = isCall(part) ? part.kind.value.id : this.results.size > 0 ? opaqueCallId(part) : undefined;
       const waiting = id === undefined ? undefined : this.results.get(id);
       if (id === undefined || !waiting) continue;
-      const all = waiting
-        .splice(
-          Math.max(
-            0,
-            waiting.findLastIndex(({ result }) => !result.kind.value.running),
-          ),
-        )
-        .reverse();
-      const latest = all.pop() as Answer;
+      const final = waiting.findLastIndex(({ result }) => !result.kind.value.running);
+      const all = final > 0 ? waiting.splice(final) : waiting;
+      if (all === waiting) this.results.delete(id);
+      const latest = all.reverse().pop() as Answer;
       latest.interim = all;
       answers.set(part, latest);
-      if (waiting.length === 0) this.results.delete(id);
     }
   }
 
   private async opensTurn({ message, position }: PositionedMessage): Promise<boolean> {
-    if (message.role !== Role.USER || holdsToolResults(message)) return false;
+    if (holdsToolResults(message)) return false;
     // Whether media opens a turn depends on what came before it.
     if (!message.parts.some(({ kind }) => kind.case === "media")) return true;
     return (await this.source.turnStart(position)) === position;
   }
 
-  private async peek(): Promise<PositionedMessage | undefined> {
+  /** Returns the newest of the messages that it read. */
+  private async readMore(): Promise<Message> {
+    await yieldIfBusy();
     const { position } = this;
-    if (this.unread.length === 0 && position >= 0) {
-      await yieldIfBusy();
-      const { from } = this.options;
-      const size = position < from ? FIRST_READ : Math.min(this.readSize, position + 1 - from);
-      this.unread = [...(await this.source.read(Math.max(0, position + 1 - size), position + 1))];
-      this.readSize = Math.min(this.readSize * 2, LARGEST_READ);
-    }
-    const message = this.unread.at(-1);
-    return message && { position, message };
+    const { from } = this.options;
+    const size = position < from ? FIRST_READ : Math.min(this.readSize, position + 1 - from);
+    this.unread = [...(await this.source.read(Math.max(0, position + 1 - size), position + 1))];
+    this.readSize = Math.min(this.readSize * 2, LARGEST_READ);
+    return this.unread.at(-1) as Message;
   }
 }

@@ -6,7 +6,15 @@ import { digest } from "../digest.js";
 import { isObject, type Json } from "../json.js";
 import { note } from "../notes.js";
 import type { Steps } from "../pace.js";
-import { type CallPart, changeCall, changeResult, isCall, isResult, opaquePart } from "../parts.js";
+import {
+  type CallPart,
+  changeCall,
+  changeResult,
+  holdsCalls,
+  isCall,
+  isResult,
+  opaquePart,
+} from "../parts.js";
 import { answered } from "./repair.js";
 
 /** Fits the shortest limit on a call id, with a suffix. */
@@ -44,9 +52,7 @@ export function* repairCalls(
     return changed;
   };
 
-  const repaired: Message[] = [];
-  for (const message of messages) {
-    if (rules.idsMayRepeat && message.parts.some(isResult)) used.clear();
+  const repairMessage = (message: Message): Message => {
     const ids = new Map<Json | undefined, string>();
     const parts = message.parts.map((part, index) => {
       if (isCall(part)) {
@@ -63,8 +69,15 @@ export function* repairCalls(
       const call = rewritten.get(answered.get(part.kind.value));
       return call ? changeResult(part, { callId: call.id, name: call.name }) : part;
     });
+    if (parts.every((part, index) => part === message.parts[index])) return message;
     const renamed = [...ids].some(([before, after]) => before !== after) && rules.withCallIds?.(message, ids);
-    repaired.push({ ...(renamed || message), parts });
+    return { ...(renamed || message), parts };
+  };
+
+  const repaired: Message[] = [];
+  for (const message of messages) {
+    if (rules.idsMayRepeat && message.parts.some(isResult)) used.clear();
+    repaired.push(rewritten.size > 0 || holdsCalls(message) ? repairMessage(message) : message);
     yield;
   }
   return repaired;

@@ -2,6 +2,7 @@ import { ErrorReason, type GetContextResponse, type Note, NoteKind } from "../..
 import { fieldError, quote } from "../../domain/errors.js";
 import { note } from "../notes.js";
 import { isResult } from "../parts.js";
+import { pairedResults } from "./blocks.js";
 import type { Window, WindowOptions } from "./window.js";
 
 /** The response's fields that say where the window begins, and the notes on what lies before it. */
@@ -54,10 +55,8 @@ function reportLoneResults(
   { blocks, prefix, promptEnd }: Window,
   notes: Note[],
 ): void {
-  const answers = blocks.flatMap((block) => [...block.answers.values()]);
-  const paired = new Set(
-    answers.flatMap((answer) => [answer, ...answer.interim]).map(({ result }) => result),
-  );
+  if (!blocks.some(({ hasLateResults }) => hasLateResults)) return;
+  const paired = new Set(blocks.flatMap(pairedResults));
   for (const { message, position } of blocks.flatMap(({ members }) => members)) {
     for (const result of message.parts.filter(isResult).filter((part) => !paired.has(part))) {
       const { callId, name } = result.kind.value;

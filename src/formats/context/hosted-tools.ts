@@ -16,13 +16,14 @@ export function unpairedHostedBlocks(
   keepOpen: boolean,
 ): Map<Part, HostedToolBlock> {
   const unpaired = new Map<Part, HostedToolBlock>();
+  if (!rules.hostedToolOf) return unpaired;
   const open = new Map<string, Part>();
   const newestTurn = blocks.findLastIndex(({ kind }) => kind === "opener");
   const newest = blocks.findLastIndex(({ kind }) => kind !== "system");
   for (const [index, { messages, answers }] of blocks.entries()) {
     for (const message of messages) {
       for (const part of message.parts) {
-        const hosted = part.kind.case === "opaque" && rules.hostedToolOf?.(new Input(jsonOf(part), ""));
+        const hosted = part.kind.case === "opaque" && rules.hostedToolOf(new Input(jsonOf(part), ""));
         if (!hosted || answers.has(part)) continue;
         const call = open.get(hosted.id);
         if (hosted.isResult) {

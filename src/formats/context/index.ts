@@ -11,8 +11,9 @@ import {
   Role,
 } from "../../common/api.js";
 import { fieldError, quote } from "../../domain/errors.js";
+import type { Dialect } from "../dialect.js";
 import { contextDialect } from "../dialects/index.js";
-import { type JsonObject, parseJson, stringifyBody } from "../json.js";
+import { type JsonObject, parseJson } from "../json.js";
 import { capNotes, note } from "../notes.js";
 import { paced, yieldIfBusy } from "../pace.js";
 import { newMessage, textPart } from "../parts.js";
@@ -22,7 +23,7 @@ import { repairCalls } from "./call-ids.js";
 import type { ChainSource } from "./chain-source.js";
 import { findWindow } from "./compaction.js";
 import { describeCut } from "./cut.js";
-import { mediaBytesIn } from "./media-allowance.js";
+import { stringifyBody } from "./pieces.js";
 import { Thinking } from "./thinking.js";
 import { countMessages, REPLY_TOKENS } from "./tokens.js";
 import { toolsFor } from "./tools.js";
@@ -61,6 +62,7 @@ export async function buildContext(
   request: GetContextRequest,
   conversation: ContextConversation,
   input?: ContextInput,
+  inPieces?: (body: JsonObject) => Promise<Pick<GetContextResponse, "pieces" | "contextId">>,
 ): Promise<GetContextResponse> {
   const dialect = contextDialect(request.format, request.target);
   const source = input ? await withInput(stored, input.messages) : stored;
@@ -98,13 +100,12 @@ export async function buildContext(
   const { requestBytes } = dialect.rules.media.limits;
   for (;;) {
     const window = await findWindow(options);
-    const context = await writeContext(options, window, request, { tools, summary, notes });
-    const mediaBytes = mediaBytesIn(
-      dialect,
-      window.blocks.flatMap(({ messages }) => messages.flatMap(({ parts }) => parts)),
-    );
-    const excess = requestBytes && mediaBytes > 0 ? Buffer.byteLength(context.json) - requestBytes : 0;
-    if (excess <= 0) return context;
+    const { body, response } = await writeContext(options, window, request, { tools, summary, notes });
+    const mediaBytes = window.blocks.reduce((sum, block) => sum + block.mediaBytes, 0);
+    const isLimited = requestBytes !== undefined && mediaBytes > 0;
+    const json = isLimited || !inPieces ? await paced(stringifyBody(body)) : "";
+    const excess = isLimited ? Buffer.byteLength(json) - requestBytes : 0;
+    if (excess <= 0) return { ...response, ...(inPieces ? await inPieces(body) : { json }) };
     options.maxMediaBytes = Math.max(0, mediaBytes - excess);
   }
 }
@@ -114,7 +115,7 @@ async function writeContext(
   window: Window,
   request: GetContextRequest,
   preamble: Preamble,
-): Promise<GetContextResponse> {
+): Promise<{ body: JsonObject; response: GetContextResponse }> {
   const { dialect, thinking } = options;
   const compacted = window.compactedAt !== undefined;
   const notes = preamble.notes.filter(({ kind }) => !compacted || kind !== NoteKind.SUMMARY_USED);
@@ -125,8 +126,7 @@ async function writeContext(
   }
   await yieldIfBusy();
   const messages = assemble(options, window, compacted ? [] : preamble.summary, notes);
-  const tokenCount =
-    REPLY_TOKENS + preamble.tools.tokens + (await countMessages(messages, dialect.rules.media));
+  const tokenCount = REPLY_TOKENS + preamble.tools.tokens + (await countWindow(dialect, window, messages));
   const body = await paced(
     writeBody(dialect, await paced(repairCalls(dialect, messages, notes)), {
       strict: true,
@@ -138,9 +138,21 @@ async function writeContext(
       cacheBreakpoints: request.cacheBreakpoints,
     }),
   );
-  const json = await paced(stringifyBody(body));
   const thinkingMark = thinking.markOf(window.prefix, window.blocks);
-  return create(GetContextResponseSchema, { json, tokenCount, thinkingMark, notes: capNotes(notes), ...cut });
+  const fields = { tokenCount, thinkingMark, notes: capNotes(notes), ...cut };
+  return { body, response: create(GetContextResponseSchema, fields) };
+}
+
+/** Counts only the blocks that assembling changed, and the messages that it added. */
+async function countWindow(dialect: Dialect, { blocks }: Window, messages: Message[]): Promise<number> {
+  const uncounted = new Set(messages);
+  let tokens = 0;
+  for (const block of blocks) {
+    if (!block.messages.every((message) => uncounted.has(message))) continue;
+    for (const message of block.messages) uncounted.delete(message);
+    tokens += block.tokens;
+  }
+  return tokens + (await countMessages([...uncounted], dialect.rules.media));
 }
 
 function stepsAfterGaps({ blocks }: Window): Set<string> {

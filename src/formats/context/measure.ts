@@ -4,10 +4,11 @@ import { overLimit } from "../../domain/errors.js";
 import type { Dialect } from "../dialect.js";
 import { objectsIn } from "../json.js";
 import { runSync } from "../pace.js";
+import { isResult } from "../parts.js";
 import { isBoundToPrefix } from "../signatures.js";
 import { writeBody } from "../write.js";
-import type { Block, SizedBlock } from "./blocks.js";
-import { MediaAllowance } from "./media-allowance.js";
+import { type Block, pairedResults, type SizedBlock } from "./blocks.js";
+import { MediaAllowance, mayHoldMedia, mediaBytesIn } from "./media-allowance.js";
 import { repairBlock } from "./repair.js";
 import type { ResultOptions } from "./results.js";
 import { withShortResults } from "./shorten.js";
@@ -27,6 +28,11 @@ export interface MeterOptions {
   maxMediaBytes?: number | undefined;
 }
 
+type How = ResultOptions & { pinned?: boolean };
+
+/** The last measurement of each block, under its first message. From one step to the next nearly all still hold. */
+const measured = new WeakMap<Message, { dialect: Dialect; settings: string; sized: SizedBlock }>();
+
 /** Repairs, trims and measures the blocks of one context. */
 export class BlockMeter {
   private readonly media: MediaAllowance;
@@ -37,39 +43,74 @@ export class BlockMeter {
   }
 
   /** Counting stops once it passes `limit` tokens, so a size over that is only a lower bound. */
-  async measure(
-    block: Block,
-    limit: number,
-    how: ResultOptions & { pinned?: boolean } = {},
-  ): Promise<SizedBlock> {
+  async measure(block: Block, limit: number, how: How = {}): Promise<SizedBlock> {
+    const { dialect } = this.options;
+    const first = block.members[0]?.message as Message;
+    const settings = this.settingsFor(block, how);
+    const last = measured.get(first);
+    const holds = last && last.dialect === dialect && last.settings === settings && isSame(last.sized, block);
+    const sized = holds ? last.sized : await this.measureAfresh(block, limit, how);
+    if (sized.tokens - sized.boundTokens > limit) return sized;
+    if (!holds && settings) measured.set(first, { dialect, settings, sized });
+    this.bytes += sized.bytes;
+    if (this.bytes <= MAX_CONTEXT_BYTES) return sized;
+    throw overLimit("max_tokens", "the context would be over 64 MiB; set a lower budget");
+  }
+
+  /** All that a measurement depends on, beside the block's own messages. Undefined if other blocks affect it too. */
+  private settingsFor(block: Block, { keepOpen, pinned, clearBefore = 0 }: How): string | undefined {
+    const { thinking, maxMessages, maxResultTokens } = this.options;
+    const { members, answers, position, end } = block;
+    const cleared = position < clearBefore;
+    if (keepOpen || pinned || (cleared && end >= clearBefore)) return undefined;
+    for (const answer of answers.values()) if (answer.position > end) return undefined;
+    let beforeMark = 0;
+    for (const { message } of members) {
+      // Media competes with that of the other blocks.
+      if (mayHoldMedia(message.parts)) return undefined;
+      if (thinking.isBeforeMark(message)) beforeMark++;
+    }
+    return `${cleared} ${beforeMark} ${maxResultTokens} ${Number.isFinite(maxMessages)}`;
+  }
+
+  private async measureAfresh(block: Block, limit: number, how: How): Promise<SizedBlock> {
     const { dialect, thinking, maxMessages, maxResultTokens } = this.options;
     const rates = dialect.rules.media;
-    const repaired = repairBlock(dialect, block, how);
-    const { notes } = repaired;
+    const { notes, followUps, cleared, messages: repaired } = repairBlock(dialect, block, how);
     const crowdedOutBefore = this.media.crowdedOut;
     const shortens = Number.isFinite(maxResultTokens) && !how.pinned;
     const messages: Message[] = [];
-    for (const message of thinking.sinceMark(repaired.messages, notes)) {
+    for (const message of thinking.sinceMark(repaired, notes)) {
       const admitted = this.media.admit(message, notes);
       messages.push(shortens ? await withShortResults(admitted, maxResultTokens, rates, notes) : admitted);
     }
-    const edits = repaired.cleared + this.media.crowdedOut - crowdedOutBefore;
+    const edits = cleared + this.media.crowdedOut - crowdedOutBefore;
 
     const parts = messages.flatMap((message) => message.parts);
     const boundTokens = await countParts(parts.filter(isBoundToPrefix), rates);
     const tokens = await countMessages(messages, rates, limit + boundTokens);
-    const sized = Object.assign({ tokens, boundTokens, edits, entries: 0 }, block, repaired, { messages });
-    if (tokens - boundTokens > limit) return sized;
-    this.bytes += sizeOf(parts);
-    if (this.bytes > MAX_CONTEXT_BYTES) {
-      throw overLimit("max_tokens", "the context would be over 64 MiB; set a lower budget");
-    }
-    if (Number.isFinite(maxMessages) && block.kind !== "system") {
+    let entries = 0;
+    if (Number.isFinite(maxMessages) && block.kind !== "system" && tokens - boundTokens <= limit) {
       const body = runSync(writeBody(dialect, messages, { strict: true }));
-      sized.entries = objectsIn(body.get(dialect.listKey)).length + repaired.followUps.length;
+      entries = objectsIn(body.get(dialect.listKey)).length + followUps.length;
     }
-    return sized;
+    const [bytes, mediaBytes] = [sizeOf(parts), mediaBytesIn(dialect, parts)];
+    const paired = new Set<Part>(pairedResults(block));
+    const isLate = (part: Part) => isResult(part) && !paired.has(part);
+    const hasLateResults = block.members.some(({ message }) => message.parts.some(isLate));
+    const size = { tokens, boundTokens, edits, entries, bytes, mediaBytes, hasLateResults };
+    return Object.assign(size, block, { messages, notes, followUps, cleared });
   }
+}
+
+function isSame(a: Block, b: Block): boolean {
+  const sameMembers =
+    a.members.length === b.members.length &&
+    a.members.every(({ message, position }, index) => {
+      const other = b.members[index];
+      return message === other?.message && position === other.position;
+    });
+  return sameMembers && a.kind === b.kind;
 }
 
 function sizeOf(parts: readonly Part[]): number {

@@ -105,7 +105,7 @@ export class MediaAllowance {
   }
 }
 
-function mayHoldMedia(parts: readonly Part[]): boolean {
+export function mayHoldMedia(parts: readonly Part[]): boolean {
   return parts.some(
     ({ kind }) =>
       kind.case === "media" ||

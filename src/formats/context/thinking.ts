@@ -62,11 +62,14 @@ export class Thinking {
     return `${since}.${this.hashOf(prefix)}`;
   }
 
+  isBeforeMark({ seq }: Message): boolean {
+    return this.checked && seq < this.since;
+  }
+
   /** Leaves out thinking that is older than the mark. It is invalid in every window. */
   sinceMark(messages: Message[], notes: Note[]): Message[] {
-    if (!this.checked) return messages;
     return messages.flatMap((message) =>
-      message.seq < this.since ? withoutBoundThinking([message], notes) : message,
+      this.isBeforeMark(message) ? withoutBoundThinking([message], notes) : message,
     );
   }
 

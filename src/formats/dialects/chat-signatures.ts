@@ -26,6 +26,7 @@ function isClaudes(entry: Input): boolean {
 
 /** All of Claude's signatures in a message's fields, as one string. Empty if there is none. */
 export function claudeSignaturesIn(message: Message): string {
+  if (!chat.owns(message)) return "";
   const entries = SIGNED_LISTS.flatMap((key) => fieldsOf(message).get(key).items).filter(isClaudes);
   return entries.map((entry) => entry.get("signature").text ?? entry.get("data").text ?? "").join("");
 }

@@ -30,8 +30,12 @@ export function dialectOf(format: Format, field = "format"): Dialect {
   throw invalid(field, "must name a format, such as FORMAT_OPENAI_CHAT");
 }
 
+/** Each is made once, because measurements are kept by dialect. */
+const targetDialects: Partial<Record<Target, Dialect>> = {};
+
 export function contextDialect(format: Format, target: Target): Dialect {
   if (!target) return dialectOf(format);
-  if (format === Format.OPENAI_CHAT) return chatDialectFor(target);
-  throw invalid("target", "is only for FORMAT_OPENAI_CHAT; leave it out");
+  if (format !== Format.OPENAI_CHAT) throw invalid("target", "is only for FORMAT_OPENAI_CHAT; leave it out");
+  targetDialects[target] ??= chatDialectFor(target);
+  return targetDialects[target];
 }

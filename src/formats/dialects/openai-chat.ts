@@ -235,13 +235,16 @@ function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObjec
   for (const message of out.each(messages)) {
     yield;
     const results = message.parts.filter(isResult);
-    for (const result of results) entries.push(writeResult(result, out));
-    const moved = results.flatMap(({ kind }) => kind.value.parts.filter((part) => mustMove(part, out)));
+    const moved: Part[] = [];
+    for (const result of results) {
+      entries.push(writeResult(result, out));
+      for (const part of result.kind.value.parts) if (mustMove(part, out)) moved.push(part);
+    }
     if (moved.length > 0)
       out.note(NoteKind.CONTENT_MOVED, "A tool's media follows its result, as a user message.");
-    const parts = [...moved, ...message.parts.filter((part) => !isResult(part))];
+    const parts = moved.concat(message.parts.filter((part) => !isResult(part)));
     if (parts.length === 0 && results.length > 0) continue;
-    const entry = writeMessage({ ...message, parts }, out);
+    const entry = writeMessage(results.length > 0 ? { ...message, parts } : message, out);
     if (out.strict && claudeSignaturesIn(message) && !parts.some(isBoundToPrefix))
       dropClaudesReasoning(entry);
     entries.push(out.strict ? asRequestMessage(entry) : entry);
@@ -270,19 +273,17 @@ function writeMessage(message: Message, out: BlockWriter): JsonObject {
   const listed = message.parts
     .filter((part) => isListed(part) && part !== legacy)
     .map((part) => (isCall(part) ? writeCall(part, out) : jsonOf(part)));
-  const fields = message.parts.flatMap((part) => {
-    const key = fieldOf(part);
-    return key
-      ? [[key, part.kind.case === "reasoning" ? part.kind.value.text || undefined : jsonOf(part)]]
-      : [];
-  });
-  return out.block(message, {
+  const members: Record<string, Json | undefined> = {
     role: placeOf(message.role),
     content: content.length > 0 ? out.content(message, content, (part) => writeBlock(part, out)) : null,
-    ...Object.fromEntries(fields),
-    tool_calls: listed.length > 0 ? listed : undefined,
-    function_call: legacy && writeFunction(legacy, out),
-  });
+  };
+  for (const part of message.parts) {
+    const key = fieldOf(part);
+    if (key) members[key] = part.kind.case === "reasoning" ? part.kind.value.text || undefined : jsonOf(part);
+  }
+  if (listed.length > 0) members.tool_calls = listed;
+  if (legacy) members.function_call = writeFunction(legacy, out);
+  return out.block(message, members);
 }
 
 /** A response spells some fields in ways that a request may not. */

@@ -219,9 +219,14 @@ type GetContextRequest struct {
 	Target Target `protobuf:"varint,16,opt,name=target,proto3,enum=turnstore.v1.Target" json:"target,omitempty"`
 	// If no tool definitions are stored in this format, convert the functions
 	// among those of another. Default: they are left out, with a note.
-	ConvertTools  bool `protobuf:"varint,17,opt,name=convert_tools,json=convertTools,proto3" json:"convert_tools,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	ConvertTools bool `protobuf:"varint,17,opt,name=convert_tools,json=convertTools,proto3" json:"convert_tools,omitempty"`
+	// Be sent only what is new: the response has `pieces` in place of `json`. Give
+	// the last response's context_id, or the empty string the first time. An id
+	// serves once, on the replica that gave it. With any other, every piece is
+	// sent. Default: the response has `json`.
+	PreviousContextId *string `protobuf:"bytes,18,opt,name=previous_context_id,json=previousContextId,proto3,oneof" json:"previous_context_id,omitempty"`
+	unknownFields     protoimpl.UnknownFields
+	sizeCache         protoimpl.SizeCache
 }
 
 func (x *GetContextRequest) Reset() {
@@ -373,6 +378,13 @@ func (x *GetContextRequest) GetConvertTools() bool {
 	return false
 }
 
+func (x *GetContextRequest) GetPreviousContextId() string {
+	if x != nil && x.PreviousContextId != nil {
+		return *x.PreviousContextId
+	}
+	return ""
+}
+
 // A history that the provider accepts.
 type GetContextResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -408,7 +420,13 @@ type GetContextResponse struct {
 	UnsummarizedMessages uint32 `protobuf:"varint,9,opt,name=unsummarized_messages,json=unsummarizedMessages,proto3" json:"unsummarized_messages,omitempty"`
 	// Pass it in the next request. Empty with keep_thinking, and in formats that
 	// hold no Anthropic thinking.
-	ThinkingMark  string `protobuf:"bytes,10,opt,name=thinking_mark,json=thinkingMark,proto3" json:"thinking_mark,omitempty"`
+	ThinkingMark string `protobuf:"bytes,10,opt,name=thinking_mark,json=thinkingMark,proto3" json:"thinking_mark,omitempty"`
+	// With previous_context_id. Replace each copy with the pieces that it names,
+	// and keep that list for the next response. Joined, it is `json`.
+	Pieces []*ContextPiece `protobuf:"bytes,11,rep,name=pieces,proto3" json:"pieces,omitempty"`
+	// Names that list. Empty if the response has `json`, as it does for a
+	// conversation that does not exist yet.
+	ContextId     string `protobuf:"bytes,12,opt,name=context_id,json=contextId,proto3" json:"context_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -513,11 +531,89 @@ func (x *GetContextResponse) GetThinkingMark() string {
 	return ""
 }
 
+func (x *GetContextResponse) GetPieces() []*ContextPiece {
+	if x != nil {
+		return x.Pieces
+	}
+	return nil
+}
+
+func (x *GetContextResponse) GetContextId() string {
+	if x != nil {
+		return x.ContextId
+	}
+	return ""
+}
+
+// One new piece of a context's text, or a run of the previous context's pieces.
+type ContextPiece struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A new piece. Empty in a copy.
+	Json string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
+	// The first piece to copy, counted from 0.
+	CopyFrom uint32 `protobuf:"varint,2,opt,name=copy_from,json=copyFrom,proto3" json:"copy_from,omitempty"`
+	// How many pieces to copy. 0 in a new piece.
+	CopyCount     uint32 `protobuf:"varint,3,opt,name=copy_count,json=copyCount,proto3" json:"copy_count,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ContextPiece) Reset() {
+	*x = ContextPiece{}
+	mi := &file_turnstore_v1_context_proto_msgTypes[2]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ContextPiece) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ContextPiece) ProtoMessage() {}
+
+func (x *ContextPiece) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_context_proto_msgTypes[2]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ContextPiece.ProtoReflect.Descriptor instead.
+func (*ContextPiece) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_context_proto_rawDescGZIP(), []int{2}
+}
+
+func (x *ContextPiece) GetJson() string {
+	if x != nil {
+		return x.Json
+	}
+	return ""
+}
+
+func (x *ContextPiece) GetCopyFrom() uint32 {
+	if x != nil {
+		return x.CopyFrom
+	}
+	return 0
+}
+
+func (x *ContextPiece) GetCopyCount() uint32 {
+	if x != nil {
+		return x.CopyCount
+	}
+	return 0
+}
+
 var File_turnstore_v1_context_proto protoreflect.FileDescriptor
 
 const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\n" +
-	"\x1aturnstore/v1/context.proto\x12\fturnstore.v1\x1a\x19turnstore/v1/format.proto\"\xbb\x05\n" +
+	"\x1aturnstore/v1/context.proto\x12\fturnstore.v1\x1a\x19turnstore/v1/format.proto\"\x88\x06\n" +
 	"\x11GetContextRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12,\n" +
 	"\x06format\x18\x02 \x01(\x0e2\x14.turnstore.v1.FormatR\x06format\x12\x1d\n" +
@@ -538,7 +634,9 @@ const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\x12pinned_message_ids\x18\x0e \x03(\tR\x10pinnedMessageIds\x12+\n" +
 	"\x11cache_breakpoints\x18\x0f \x01(\bR\x10cacheBreakpoints\x12,\n" +
 	"\x06target\x18\x10 \x01(\x0e2\x14.turnstore.v1.TargetR\x06target\x12#\n" +
-	"\rconvert_tools\x18\x11 \x01(\bR\fconvertTools\"\xdb\x02\n" +
+	"\rconvert_tools\x18\x11 \x01(\bR\fconvertTools\x123\n" +
+	"\x13previous_context_id\x18\x12 \x01(\tH\x00R\x11previousContextId\x88\x01\x01B\x16\n" +
+	"\x14_previous_context_id\"\xae\x03\n" +
 	"\x12GetContextResponse\x12\x12\n" +
 	"\x04json\x18\x01 \x01(\tR\x04json\x12\x1f\n" +
 	"\vtoken_count\x18\x02 \x01(\rR\n" +
@@ -551,7 +649,15 @@ const file_turnstore_v1_context_proto_rawDesc = "" +
 	"\x14summarize_through_id\x18\b \x01(\tR\x12summarizeThroughId\x123\n" +
 	"\x15unsummarized_messages\x18\t \x01(\rR\x14unsummarizedMessages\x12#\n" +
 	"\rthinking_mark\x18\n" +
-	" \x01(\tR\fthinkingMark*\xa0\x01\n" +
+	" \x01(\tR\fthinkingMark\x122\n" +
+	"\x06pieces\x18\v \x03(\v2\x1a.turnstore.v1.ContextPieceR\x06pieces\x12\x1d\n" +
+	"\n" +
+	"context_id\x18\f \x01(\tR\tcontextId\"^\n" +
+	"\fContextPiece\x12\x12\n" +
+	"\x04json\x18\x01 \x01(\tR\x04json\x12\x1b\n" +
+	"\tcopy_from\x18\x02 \x01(\rR\bcopyFrom\x12\x1d\n" +
+	"\n" +
+	"copy_count\x18\x03 \x01(\rR\tcopyCount*\xa0\x01\n" +
 	"\x06Target\x12\x16\n" +
 	"\x12TARGET_UNSPECIFIED\x10\x00\x12\x13\n" +
 	"\x0fTARGET_DEEPSEEK\x10\x01\x12\x12\n" +
@@ -580,27 +686,29 @@ func file_turnstore_v1_context_proto_rawDescGZIP() []byte {
 }
 
 var file_turnstore_v1_context_proto_enumTypes = make([]protoimpl.EnumInfo, 2)
-var file_turnstore_v1_context_proto_msgTypes = make([]protoimpl.MessageInfo, 2)
+var file_turnstore_v1_context_proto_msgTypes = make([]protoimpl.MessageInfo, 3)
 var file_turnstore_v1_context_proto_goTypes = []any{
 	(Target)(0),                // 0: turnstore.v1.Target
 	(OpenCalls)(0),             // 1: turnstore.v1.OpenCalls
 	(*GetContextRequest)(nil),  // 2: turnstore.v1.GetContextRequest
 	(*GetContextResponse)(nil), // 3: turnstore.v1.GetContextResponse
-	(Format)(0),                // 4: turnstore.v1.Format
-	(*ProviderInput)(nil),      // 5: turnstore.v1.ProviderInput
-	(*Note)(nil),               // 6: turnstore.v1.Note
+	(*ContextPiece)(nil),       // 4: turnstore.v1.ContextPiece
+	(Format)(0),                // 5: turnstore.v1.Format
+	(*ProviderInput)(nil),      // 6: turnstore.v1.ProviderInput
+	(*Note)(nil),               // 7: turnstore.v1.Note
 }
 var file_turnstore_v1_context_proto_depIdxs = []int32{
-	4, // 0: turnstore.v1.GetContextRequest.format:type_name -> turnstore.v1.Format
+	5, // 0: turnstore.v1.GetContextRequest.format:type_name -> turnstore.v1.Format
 	1, // 1: turnstore.v1.GetContextRequest.open_calls:type_name -> turnstore.v1.OpenCalls
-	5, // 2: turnstore.v1.GetContextRequest.input:type_name -> turnstore.v1.ProviderInput
+	6, // 2: turnstore.v1.GetContextRequest.input:type_name -> turnstore.v1.ProviderInput
 	0, // 3: turnstore.v1.GetContextRequest.target:type_name -> turnstore.v1.Target
-	6, // 4: turnstore.v1.GetContextResponse.notes:type_name -> turnstore.v1.Note
-	5, // [5:5] is the sub-list for method output_type
-	5, // [5:5] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	7, // 4: turnstore.v1.GetContextResponse.notes:type_name -> turnstore.v1.Note
+	4, // 5: turnstore.v1.GetContextResponse.pieces:type_name -> turnstore.v1.ContextPiece
+	6, // [6:6] is the sub-list for method output_type
+	6, // [6:6] is the sub-list for method input_type
+	6, // [6:6] is the sub-list for extension type_name
+	6, // [6:6] is the sub-list for extension extendee
+	0, // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_turnstore_v1_context_proto_init() }
@@ -609,13 +717,14 @@ func file_turnstore_v1_context_proto_init() {
 		return
 	}
 	file_turnstore_v1_format_proto_init()
+	file_turnstore_v1_context_proto_msgTypes[0].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnstore_v1_context_proto_rawDesc), len(file_turnstore_v1_context_proto_rawDesc)),
 			NumEnums:      2,
-			NumMessages:   2,
+			NumMessages:   3,
 			NumExtensions: 0,
 			NumServices:   0,
 		},

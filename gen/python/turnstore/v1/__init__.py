@@ -38,6 +38,7 @@ from .attachment_service_pb2 import (
 from .context_pb2 import (
     GetContextRequest as GetContextRequest,
     GetContextResponse as GetContextResponse,
+    ContextPiece as ContextPiece,
     Target as Target,
     OpenCalls as OpenCalls,
     TARGET_UNSPECIFIED as TARGET_UNSPECIFIED,

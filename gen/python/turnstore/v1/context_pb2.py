@@ -25,19 +25,21 @@ _sym_db = _symbol_database.Default()
 from turnstore.v1 import format_pb2 as turnstore_dot_v1_dot_format__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aturnstore/v1/context.proto\x12\x0cturnstore.v1\x1a\x19turnstore/v1/format.proto\"\xe5\x03\n\x11GetContextRequest\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12$\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x14.turnstore.v1.Format\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\x12\x14\n\x0cmax_messages\x18\x04 \x01(\r\x12\x0f\n\x07leaf_id\x18\x05 \x01(\t\x12\x10\n\x08\x61gent_id\x18\x06 \x01(\t\x12+\n\nopen_calls\x18\x07 \x01(\x0e\x32\x17.turnstore.v1.OpenCalls\x12\x0e\n\x06\x63ut_id\x18\x08 \x01(\t\x12\x15\n\rthinking_mark\x18\t \x01(\t\x12\x15\n\rkeep_thinking\x18\n \x01(\x08\x12*\n\x05input\x18\x0b \x01(\x0b\x32\x1b.turnstore.v1.ProviderInput\x12\x19\n\x11keep_tool_results\x18\x0c \x01(\r\x12\x1e\n\x16max_tool_result_tokens\x18\r \x01(\r\x12\x1a\n\x12pinned_message_ids\x18\x0e \x03(\t\x12\x19\n\x11\x63\x61\x63he_breakpoints\x18\x0f \x01(\x08\x12$\n\x06target\x18\x10 \x01(\x0e\x32\x14.turnstore.v1.Target\x12\x15\n\rconvert_tools\x18\x11 \x01(\x08\"\xed\x01\n\x12GetContextResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x13\n\x0btoken_count\x18\x02 \x01(\r\x12!\n\x05notes\x18\x03 \x03(\x0b\x32\x12.turnstore.v1.Note\x12\x0e\n\x06\x63ut_id\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x0f\n\x07head_id\x18\x06 \x01(\t\x12\x0b\n\x03uid\x18\x07 \x01(\t\x12\x1c\n\x14summarize_through_id\x18\x08 \x01(\t\x12\x1d\n\x15unsummarized_messages\x18\t \x01(\r\x12\x15\n\rthinking_mark\x18\n \x01(\t*\xa0\x01\n\x06Target\x12\x16\n\x12TARGET_UNSPECIFIED\x10\x00\x12\x13\n\x0fTARGET_DEEPSEEK\x10\x01\x12\x12\n\x0eTARGET_MISTRAL\x10\x02\x12\x15\n\x11TARGET_OPENROUTER\x10\x03\x12\x18\n\x14TARGET_GEMINI_OPENAI\x10\x04\x12\x13\n\x0fTARGET_MOONSHOT\x10\x05\x12\x0f\n\x0bTARGET_GROQ\x10\x06*j\n\tOpenCalls\x12\x1a\n\x16OPEN_CALLS_UNSPECIFIED\x10\x00\x12\x15\n\x11OPEN_CALLS_ANSWER\x10\x01\x12\x13\n\x0fOPEN_CALLS_KEEP\x10\x02\x12\x15\n\x11OPEN_CALLS_REFUSE\x10\x03\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1aturnstore/v1/context.proto\x12\x0cturnstore.v1\x1a\x19turnstore/v1/format.proto\"\x9f\x04\n\x11GetContextRequest\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12$\n\x06\x66ormat\x18\x02 \x01(\x0e\x32\x14.turnstore.v1.Format\x12\x12\n\nmax_tokens\x18\x03 \x01(\r\x12\x14\n\x0cmax_messages\x18\x04 \x01(\r\x12\x0f\n\x07leaf_id\x18\x05 \x01(\t\x12\x10\n\x08\x61gent_id\x18\x06 \x01(\t\x12+\n\nopen_calls\x18\x07 \x01(\x0e\x32\x17.turnstore.v1.OpenCalls\x12\x0e\n\x06\x63ut_id\x18\x08 \x01(\t\x12\x15\n\rthinking_mark\x18\t \x01(\t\x12\x15\n\rkeep_thinking\x18\n \x01(\x08\x12*\n\x05input\x18\x0b \x01(\x0b\x32\x1b.turnstore.v1.ProviderInput\x12\x19\n\x11keep_tool_results\x18\x0c \x01(\r\x12\x1e\n\x16max_tool_result_tokens\x18\r \x01(\r\x12\x1a\n\x12pinned_message_ids\x18\x0e \x03(\t\x12\x19\n\x11\x63\x61\x63he_breakpoints\x18\x0f \x01(\x08\x12$\n\x06target\x18\x10 \x01(\x0e\x32\x14.turnstore.v1.Target\x12\x15\n\rconvert_tools\x18\x11 \x01(\x08\x12 \n\x13previous_context_id\x18\x12 \x01(\tH\x00\x88\x01\x01\x42\x16\n\x14_previous_context_id\"\xad\x02\n\x12GetContextResponse\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x13\n\x0btoken_count\x18\x02 \x01(\r\x12!\n\x05notes\x18\x03 \x03(\x0b\x32\x12.turnstore.v1.Note\x12\x0e\n\x06\x63ut_id\x18\x04 \x01(\t\x12\x0f\n\x07version\x18\x05 \x01(\x04\x12\x0f\n\x07head_id\x18\x06 \x01(\t\x12\x0b\n\x03uid\x18\x07 \x01(\t\x12\x1c\n\x14summarize_through_id\x18\x08 \x01(\t\x12\x1d\n\x15unsummarized_messages\x18\t \x01(\r\x12\x15\n\rthinking_mark\x18\n \x01(\t\x12*\n\x06pieces\x18\x0b \x03(\x0b\x32\x1a.turnstore.v1.ContextPiece\x12\x12\n\ncontext_id\x18\x0c \x01(\t\"C\n\x0c\x43ontextPiece\x12\x0c\n\x04json\x18\x01 \x01(\t\x12\x11\n\tcopy_from\x18\x02 \x01(\r\x12\x12\n\ncopy_count\x18\x03 \x01(\r*\xa0\x01\n\x06Target\x12\x16\n\x12TARGET_UNSPECIFIED\x10\x00\x12\x13\n\x0fTARGET_DEEPSEEK\x10\x01\x12\x12\n\x0eTARGET_MISTRAL\x10\x02\x12\x15\n\x11TARGET_OPENROUTER\x10\x03\x12\x18\n\x14TARGET_GEMINI_OPENAI\x10\x04\x12\x13\n\x0fTARGET_MOONSHOT\x10\x05\x12\x0f\n\x0bTARGET_GROQ\x10\x06*j\n\tOpenCalls\x12\x1a\n\x16OPEN_CALLS_UNSPECIFIED\x10\x00\x12\x15\n\x11OPEN_CALLS_ANSWER\x10\x01\x12\x13\n\x0fOPEN_CALLS_KEEP\x10\x02\x12\x15\n\x11OPEN_CALLS_REFUSE\x10\x03\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
 _builder.BuildTopDescriptorsAndMessages(DESCRIPTOR, 'turnstore.v1.context_pb2', _globals)
 if not _descriptor._USE_C_DESCRIPTORS:
   DESCRIPTOR._loaded_options = None
-  _globals['_TARGET']._serialized_start=800
-  _globals['_TARGET']._serialized_end=960
-  _globals['_OPENCALLS']._serialized_start=962
-  _globals['_OPENCALLS']._serialized_end=1068
+  _globals['_TARGET']._serialized_start=991
+  _globals['_TARGET']._serialized_end=1151
+  _globals['_OPENCALLS']._serialized_start=1153
+  _globals['_OPENCALLS']._serialized_end=1259
   _globals['_GETCONTEXTREQUEST']._serialized_start=72
-  _globals['_GETCONTEXTREQUEST']._serialized_end=557
-  _globals['_GETCONTEXTRESPONSE']._serialized_start=560
-  _globals['_GETCONTEXTRESPONSE']._serialized_end=797
+  _globals['_GETCONTEXTREQUEST']._serialized_end=615
+  _globals['_GETCONTEXTRESPONSE']._serialized_start=618
+  _globals['_GETCONTEXTRESPONSE']._serialized_end=919
+  _globals['_CONTEXTPIECE']._serialized_start=921
+  _globals['_CONTEXTPIECE']._serialized_end=988
 # @@protoc_insertion_point(module_scope)

@@ -121,6 +121,7 @@ class GetContextRequest(google.protobuf.message.Message):
     CACHE_BREAKPOINTS_FIELD_NUMBER: builtins.int
     TARGET_FIELD_NUMBER: builtins.int
     CONVERT_TOOLS_FIELD_NUMBER: builtins.int
+    PREVIOUS_CONTEXT_ID_FIELD_NUMBER: builtins.int
     conversation_id: builtins.str
     """Required."""
     format: turnstore.v1.format_pb2.Format.ValueType
@@ -188,6 +189,12 @@ class GetContextRequest(google.protobuf.message.Message):
     """If no tool definitions are stored in this format, convert the functions
     among those of another. Default: they are left out, with a note.
     """
+    previous_context_id: builtins.str
+    """Be sent only what is new: the response has `pieces` in place of `json`. Give
+    the last response's context_id, or the empty string the first time. An id
+    serves once, on the replica that gave it. With any other, every piece is
+    sent. Default: the response has `json`.
+    """
     @property
     def input(self) -> turnstore.v1.format_pb2.ProviderInput:
         """Messages to place after the history, so that a caller can ask the model
@@ -225,9 +232,11 @@ class GetContextRequest(google.protobuf.message.Message):
         cache_breakpoints: builtins.bool = ...,
         target: global___Target.ValueType = ...,
         convert_tools: builtins.bool = ...,
+        previous_context_id: builtins.str | None = ...,
     ) -> None: ...
-    def HasField(self, field_name: typing.Literal["input", b"input"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["agent_id", b"agent_id", "cache_breakpoints", b"cache_breakpoints", "conversation_id", b"conversation_id", "convert_tools", b"convert_tools", "cut_id", b"cut_id", "format", b"format", "input", b"input", "keep_thinking", b"keep_thinking", "keep_tool_results", b"keep_tool_results", "leaf_id", b"leaf_id", "max_messages", b"max_messages", "max_tokens", b"max_tokens", "max_tool_result_tokens", b"max_tool_result_tokens", "open_calls", b"open_calls", "pinned_message_ids", b"pinned_message_ids", "target", b"target", "thinking_mark", b"thinking_mark"]) -> None: ...
+    def HasField(self, field_name: typing.Literal["_previous_context_id", b"_previous_context_id", "input", b"input", "previous_context_id", b"previous_context_id"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["_previous_context_id", b"_previous_context_id", "agent_id", b"agent_id", "cache_breakpoints", b"cache_breakpoints", "conversation_id", b"conversation_id", "convert_tools", b"convert_tools", "cut_id", b"cut_id", "format", b"format", "input", b"input", "keep_thinking", b"keep_thinking", "keep_tool_results", b"keep_tool_results", "leaf_id", b"leaf_id", "max_messages", b"max_messages", "max_tokens", b"max_tokens", "max_tool_result_tokens", b"max_tool_result_tokens", "open_calls", b"open_calls", "pinned_message_ids", b"pinned_message_ids", "previous_context_id", b"previous_context_id", "target", b"target", "thinking_mark", b"thinking_mark"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["_previous_context_id", b"_previous_context_id"]) -> typing.Literal["previous_context_id"] | None: ...
 
 global___GetContextRequest = GetContextRequest
 
@@ -247,6 +256,8 @@ class GetContextResponse(google.protobuf.message.Message):
     SUMMARIZE_THROUGH_ID_FIELD_NUMBER: builtins.int
     UNSUMMARIZED_MESSAGES_FIELD_NUMBER: builtins.int
     THINKING_MARK_FIELD_NUMBER: builtins.int
+    PIECES_FIELD_NUMBER: builtins.int
+    CONTEXT_ID_FIELD_NUMBER: builtins.int
     json: builtins.str
     """The request-body fields of that API, as a JSON object ready to merge: the
     messages, the system prompt, and the tool definitions if some were stored
@@ -284,9 +295,19 @@ class GetContextResponse(google.protobuf.message.Message):
     """Pass it in the next request. Empty with keep_thinking, and in formats that
     hold no Anthropic thinking.
     """
+    context_id: builtins.str
+    """Names that list. Empty if the response has `json`, as it does for a
+    conversation that does not exist yet.
+    """
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.format_pb2.Note]:
         """Whatever was left out or changed."""
+
+    @property
+    def pieces(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ContextPiece]:
+        """With previous_context_id. Replace each copy with the pieces that it names,
+        and keep that list for the next response. Joined, it is `json`.
+        """
 
     def __init__(
         self,
@@ -301,7 +322,35 @@ class GetContextResponse(google.protobuf.message.Message):
         summarize_through_id: builtins.str = ...,
         unsummarized_messages: builtins.int = ...,
         thinking_mark: builtins.str = ...,
+        pieces: collections.abc.Iterable[global___ContextPiece] | None = ...,
+        context_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["cut_id", b"cut_id", "head_id", b"head_id", "json", b"json", "notes", b"notes", "summarize_through_id", b"summarize_through_id", "thinking_mark", b"thinking_mark", "token_count", b"token_count", "uid", b"uid", "unsummarized_messages", b"unsummarized_messages", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["context_id", b"context_id", "cut_id", b"cut_id", "head_id", b"head_id", "json", b"json", "notes", b"notes", "pieces", b"pieces", "summarize_through_id", b"summarize_through_id", "thinking_mark", b"thinking_mark", "token_count", b"token_count", "uid", b"uid", "unsummarized_messages", b"unsummarized_messages", "version", b"version"]) -> None: ...
 
 global___GetContextResponse = GetContextResponse
+
+@typing.final
+class ContextPiece(google.protobuf.message.Message):
+    """One new piece of a context's text, or a run of the previous context's pieces."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    JSON_FIELD_NUMBER: builtins.int
+    COPY_FROM_FIELD_NUMBER: builtins.int
+    COPY_COUNT_FIELD_NUMBER: builtins.int
+    json: builtins.str
+    """A new piece. Empty in a copy."""
+    copy_from: builtins.int
+    """The first piece to copy, counted from 0."""
+    copy_count: builtins.int
+    """How many pieces to copy. 0 in a new piece."""
+    def __init__(
+        self,
+        *,
+        json: builtins.str = ...,
+        copy_from: builtins.int = ...,
+        copy_count: builtins.int = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["copy_count", b"copy_count", "copy_from", b"copy_from", "json", b"json"]) -> None: ...
+
+global___ContextPiece = ContextPiece

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/context.proto.
  */
 export const file_turnstore_v1_context: GenFile = /*@__PURE__*/
-  fileDesc("Chp0dXJuc3RvcmUvdjEvY29udGV4dC5wcm90bxIMdHVybnN0b3JlLnYxIuUDChFHZXRDb250ZXh0UmVxdWVzdBIXCg9jb252ZXJzYXRpb25faWQYASABKAkSJAoGZm9ybWF0GAIgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBISCgptYXhfdG9rZW5zGAMgASgNEhQKDG1heF9tZXNzYWdlcxgEIAEoDRIPCgdsZWFmX2lkGAUgASgJEhAKCGFnZW50X2lkGAYgASgJEisKCm9wZW5fY2FsbHMYByABKA4yFy50dXJuc3RvcmUudjEuT3BlbkNhbGxzEg4KBmN1dF9pZBgIIAEoCRIVCg10aGlua2luZ19tYXJrGAkgASgJEhUKDWtlZXBfdGhpbmtpbmcYCiABKAgSKgoFaW5wdXQYCyABKAsyGy50dXJuc3RvcmUudjEuUHJvdmlkZXJJbnB1dBIZChFrZWVwX3Rvb2xfcmVzdWx0cxgMIAEoDRIeChZtYXhfdG9vbF9yZXN1bHRfdG9rZW5zGA0gASgNEhoKEnBpbm5lZF9tZXNzYWdlX2lkcxgOIAMoCRIZChFjYWNoZV9icmVha3BvaW50cxgPIAEoCBIkCgZ0YXJnZXQYECABKA4yFC50dXJuc3RvcmUudjEuVGFyZ2V0EhUKDWNvbnZlcnRfdG9vbHMYESABKAgi7QEKEkdldENvbnRleHRSZXNwb25zZRIMCgRqc29uGAEgASgJEhMKC3Rva2VuX2NvdW50GAIgASgNEiEKBW5vdGVzGAMgAygLMhIudHVybnN0b3JlLnYxLk5vdGUSDgoGY3V0X2lkGAQgASgJEg8KB3ZlcnNpb24YBSABKAQSDwoHaGVhZF9pZBgGIAEoCRILCgN1aWQYByABKAkSHAoUc3VtbWFyaXplX3Rocm91Z2hfaWQYCCABKAkSHQoVdW5zdW1tYXJpemVkX21lc3NhZ2VzGAkgASgNEhUKDXRoaW5raW5nX21hcmsYCiABKAkqoAEKBlRhcmdldBIWChJUQVJHRVRfVU5TUEVDSUZJRUQQABITCg9UQVJHRVRfREVFUFNFRUsQARISCg5UQVJHRVRfTUlTVFJBTBACEhUKEVRBUkdFVF9PUEVOUk9VVEVSEAMSGAoUVEFSR0VUX0dFTUlOSV9PUEVOQUkQBBITCg9UQVJHRVRfTU9PTlNIT1QQBRIPCgtUQVJHRVRfR1JPURAGKmoKCU9wZW5DYWxscxIaChZPUEVOX0NBTExTX1VOU1BFQ0lGSUVEEAASFQoRT1BFTl9DQUxMU19BTlNXRVIQARITCg9PUEVOX0NBTExTX0tFRVAQAhIVChFPUEVOX0NBTExTX1JFRlVTRRADYgZwcm90bzM", [file_turnstore_v1_format]);
+  fileDesc("Chp0dXJuc3RvcmUvdjEvY29udGV4dC5wcm90bxIMdHVybnN0b3JlLnYxIp8EChFHZXRDb250ZXh0UmVxdWVzdBIXCg9jb252ZXJzYXRpb25faWQYASABKAkSJAoGZm9ybWF0GAIgASgOMhQudHVybnN0b3JlLnYxLkZvcm1hdBISCgptYXhfdG9rZW5zGAMgASgNEhQKDG1heF9tZXNzYWdlcxgEIAEoDRIPCgdsZWFmX2lkGAUgASgJEhAKCGFnZW50X2lkGAYgASgJEisKCm9wZW5fY2FsbHMYByABKA4yFy50dXJuc3RvcmUudjEuT3BlbkNhbGxzEg4KBmN1dF9pZBgIIAEoCRIVCg10aGlua2luZ19tYXJrGAkgASgJEhUKDWtlZXBfdGhpbmtpbmcYCiABKAgSKgoFaW5wdXQYCyABKAsyGy50dXJuc3RvcmUudjEuUHJvdmlkZXJJbnB1dBIZChFrZWVwX3Rvb2xfcmVzdWx0cxgMIAEoDRIeChZtYXhfdG9vbF9yZXN1bHRfdG9rZW5zGA0gASgNEhoKEnBpbm5lZF9tZXNzYWdlX2lkcxgOIAMoCRIZChFjYWNoZV9icmVha3BvaW50cxgPIAEoCBIkCgZ0YXJnZXQYECABKA4yFC50dXJuc3RvcmUudjEuVGFyZ2V0EhUKDWNvbnZlcnRfdG9vbHMYESABKAgSIAoTcHJldmlvdXNfY29udGV4dF9pZBgSIAEoCUgAiAEBQhYKFF9wcmV2aW91c19jb250ZXh0X2lkIq0CChJHZXRDb250ZXh0UmVzcG9uc2USDAoEanNvbhgBIAEoCRITCgt0b2tlbl9jb3VudBgCIAEoDRIhCgVub3RlcxgDIAMoCzISLnR1cm5zdG9yZS52MS5Ob3RlEg4KBmN1dF9pZBgEIAEoCRIPCgd2ZXJzaW9uGAUgASgEEg8KB2hlYWRfaWQYBiABKAkSCwoDdWlkGAcgASgJEhwKFHN1bW1hcml6ZV90aHJvdWdoX2lkGAggASgJEh0KFXVuc3VtbWFyaXplZF9tZXNzYWdlcxgJIAEoDRIVCg10aGlua2luZ19tYXJrGAogASgJEioKBnBpZWNlcxgLIAMoCzIaLnR1cm5zdG9yZS52MS5Db250ZXh0UGllY2USEgoKY29udGV4dF9pZBgMIAEoCSJDCgxDb250ZXh0UGllY2USDAoEanNvbhgBIAEoCRIRCgljb3B5X2Zyb20YAiABKA0SEgoKY29weV9jb3VudBgDIAEoDSqgAQoGVGFyZ2V0EhYKElRBUkdFVF9VTlNQRUNJRklFRBAAEhMKD1RBUkdFVF9ERUVQU0VFSxABEhIKDlRBUkdFVF9NSVNUUkFMEAISFQoRVEFSR0VUX09QRU5ST1VURVIQAxIYChRUQVJHRVRfR0VNSU5JX09QRU5BSRAEEhMKD1RBUkdFVF9NT09OU0hPVBAFEg8KC1RBUkdFVF9HUk9REAYqagoJT3BlbkNhbGxzEhoKFk9QRU5fQ0FMTFNfVU5TUEVDSUZJRUQQABIVChFPUEVOX0NBTExTX0FOU1dFUhABEhMKD09QRU5fQ0FMTFNfS0VFUBACEhUKEU9QRU5fQ0FMTFNfUkVGVVNFEANiBnByb3RvMw", [file_turnstore_v1_format]);
 
 /**
  * Asks what to send to the model next. The same chain and request give the same
@@ -172,6 +172,16 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
    * @generated from field: bool convert_tools = 17;
    */
   convertTools: boolean;
+
+  /**
+   * Be sent only what is new: the response has `pieces` in place of `json`. Give
+   * the last response's context_id, or the empty string the first time. An id
+   * serves once, on the replica that gave it. With any other, every piece is
+   * sent. Default: the response has `json`.
+   *
+   * @generated from field: optional string previous_context_id = 18;
+   */
+  previousContextId?: string | undefined;
 };
 
 /**
@@ -269,6 +279,22 @@ export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
    * @generated from field: string thinking_mark = 10;
    */
   thinkingMark: string;
+
+  /**
+   * With previous_context_id. Replace each copy with the pieces that it names,
+   * and keep that list for the next response. Joined, it is `json`.
+   *
+   * @generated from field: repeated turnstore.v1.ContextPiece pieces = 11;
+   */
+  pieces: ContextPiece[];
+
+  /**
+   * Names that list. Empty if the response has `json`, as it does for a
+   * conversation that does not exist yet.
+   *
+   * @generated from field: string context_id = 12;
+   */
+  contextId: string;
 };
 
 /**
@@ -277,6 +303,41 @@ export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
  */
 export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PURE__*/
   messageDesc(file_turnstore_v1_context, 1);
+
+/**
+ * One new piece of a context's text, or a run of the previous context's pieces.
+ *
+ * @generated from message turnstore.v1.ContextPiece
+ */
+export type ContextPiece = Message<"turnstore.v1.ContextPiece"> & {
+  /**
+   * A new piece. Empty in a copy.
+   *
+   * @generated from field: string json = 1;
+   */
+  json: string;
+
+  /**
+   * The first piece to copy, counted from 0.
+   *
+   * @generated from field: uint32 copy_from = 2;
+   */
+  copyFrom: number;
+
+  /**
+   * How many pieces to copy. 0 in a new piece.
+   *
+   * @generated from field: uint32 copy_count = 3;
+   */
+  copyCount: number;
+};
+
+/**
+ * Describes the message turnstore.v1.ContextPiece.
+ * Use `create(ContextPieceSchema)` to create a new message.
+ */
+export const ContextPieceSchema: GenMessage<ContextPiece> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_context, 2);
 
 /**
  * A provider that imitates OpenAI's chat API, with rules of its own.
