@@ -8,8 +8,10 @@ const asyncClient = "clients/python/turnstore/_async";
 const toBlocking = [
   [/\b(async|await) /g, ""],
   [/\basynccontextmanager\b/g, "contextmanager"],
-  [/\baclosing\b/g, "closing"],
-  [/\b__a(enter|exit|iter)__\b/g, "__$1__"],
+  [/\ba(closing|close|next)\b/g, "$1"],
+  [/\b__a(enter|exit|iter|next)__\b/g, "__$1__"],
+  [/\benter_async_context\b/g, "enter_context"],
+  [/\bpush_async_callback\b/g, "callback"],
   [/\b(?:Awaitable\[|Coroutine\[Any, Any, )(\w+)\]/g, "$1"],
   [/Async(?=[A-Z])/g, ""],
   [/\b_asyncio\b/g, "_threads"],

@@ -15,6 +15,7 @@ from turnstore._errors import (
     InvalidArgumentError,
     NotFoundError,
     PermissionDeniedError,
+    ProviderStreamError,
     ResourceExhaustedError,
     RunLostError,
     TurnstoreError,
@@ -25,6 +26,7 @@ from turnstore._format_names import Format
 from turnstore._loaded import LoadedConversation
 from turnstore._messages import (
     assistant_message,
+    attachment_part,
     system_message,
     text_of,
     tool_call,
@@ -33,6 +35,7 @@ from turnstore._messages import (
     user_message,
 )
 from turnstore._providers import Context
+from turnstore._search import snippet_parts
 from turnstore._signals import AsyncSignal, Signal
 from turnstore._snapshots import ChainSnapshot
 from turnstore._sync.client import Turnstore
@@ -41,6 +44,7 @@ from turnstore._sync.handle import ConversationHandle
 from turnstore._sync.reply import Reply
 from turnstore._sync.run import Run
 from turnstore._sync.turn import Turn
+from turnstore._turn_progress import FinishedTurn
 
 __all__ = [
     "AlreadyExistsError",
@@ -58,11 +62,13 @@ __all__ = [
     "ConversationHandle",
     "DataLossError",
     "FailedPreconditionError",
+    "FinishedTurn",
     "Format",
     "InvalidArgumentError",
     "LoadedConversation",
     "NotFoundError",
     "PermissionDeniedError",
+    "ProviderStreamError",
     "Reply",
     "ResourceExhaustedError",
     "Run",
@@ -74,7 +80,9 @@ __all__ = [
     "UnauthenticatedError",
     "UnavailableError",
     "assistant_message",
+    "attachment_part",
     "change",
+    "snippet_parts",
     "system_message",
     "text_of",
     "tool_call",

@@ -16,10 +16,12 @@ __all__ = [
     "Event",
     "Lock",
     "Worker",
+    "close",
     "gather",
     "holding",
     "insecure_channel",
     "invoke",
+    "resolved",
     "secure_channel",
     "sleep",
 ]
@@ -53,8 +55,17 @@ async def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any
     """Calls a user's function. A blocking one gets a thread, or it would hold up the lease's renewal."""
     if inspect.iscoroutinefunction(function):
         return await function(**arguments)
-    result = await asyncio.to_thread(function, **arguments)
-    return await result if inspect.isawaitable(result) else result
+    return await resolved(await asyncio.to_thread(function, **arguments))
+
+
+async def resolved(value: Any) -> Any:
+    """What a user's function returned, whether or not that was a coroutine function."""
+    return await value if inspect.isawaitable(value) else value
+
+
+async def close(stream: object) -> None:
+    if method := getattr(stream, "aclose", None) or getattr(stream, "close", None):
+        await resolved(method())
 
 
 @contextlib.asynccontextmanager

@@ -12,8 +12,7 @@ from turnstore._json import well_formed
 
 Change = Literal["text", "reasoning", "arguments", "signature"]
 
-# With each delta weighing 128 bytes more than it has, a full backlog is under the 10,000 of a request.
-_BACKLOG_BYTES = 1024 * 1024
+# Roughly what a delta takes in memory beyond its content.
 _DELTA_OVERHEAD = 128
 
 
@@ -31,8 +30,13 @@ class DeltaQueue:
             self._note(part)
 
     @property
-    def full(self) -> bool:
-        return self._added_bytes - self._taken_bytes >= _BACKLOG_BYTES
+    def used(self) -> bool:
+        return self._added_bytes > 0
+
+    @property
+    def size(self) -> int:
+        """The bytes that wait to be taken."""
+        return self._added_bytes - self._taken_bytes
 
     def add_part(self, part: pb.Part) -> int:
         self._push(pb.Delta(part=len(self._kinds), whole_part=part))
@@ -41,6 +45,8 @@ class DeltaQueue:
 
     def add_prose(self, kind: Literal["text", "reasoning"], chunk: str) -> None:
         """Continues the last part if it is of this kind and unsigned, else starts one."""
+        if not isinstance(chunk, str | None):
+            raise TypeError(f"{kind} must be a string, not {type(chunk).__name__}. For events, give a format")
         if not chunk:
             return
         if self._kinds[-1:] != [kind] or self._last_is_signed:

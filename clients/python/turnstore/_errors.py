@@ -80,6 +80,10 @@ class RunLostError(FailedPreconditionError):
     """The run was cancelled, has lapsed or has ended. Stop writing."""
 
 
+class ProviderStreamError(TurnstoreError):
+    """A provider's stream reported an error or ended early. What had come is stored, as interrupted."""
+
+
 class ResourceExhaustedError(TurnstoreError):
     """The request is over a limit, or the server is."""
 

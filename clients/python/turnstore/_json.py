@@ -5,6 +5,7 @@ from __future__ import annotations
 import base64
 import json
 from collections.abc import Callable, Mapping
+from functools import partial
 from typing import Any
 
 
@@ -25,10 +26,17 @@ def provider_json(value: Any) -> str:
     return json_text(value, _plain)
 
 
+def model_fields(model: Any, exclude: set[str] | None = None) -> Any:
+    """A pydantic model as its API spells it."""
+    # The SDKs' parsed responses dump correctly, but with pages of warnings. Pydantic 1 has no such option.
+    quiet = {"warnings": False} if hasattr(model, "model_json_schema") else {}
+    dump = partial(model.model_dump, by_alias=True, exclude=exclude, **quiet)
+    return _as_given(dump(mode="json"), dump(exclude_unset=True))
+
+
 def _plain(value: Any) -> Any:
     if hasattr(value, "model_dump"):
-        whole = value.model_dump(mode="json", by_alias=True)
-        return _without_unset_nulls(whole, value.model_dump(mode="json", by_alias=True, exclude_unset=True))
+        return model_fields(value)
     if isinstance(value, Mapping):
         return dict(value)
     if isinstance(value, bytes | bytearray | memoryview):
@@ -36,15 +44,17 @@ def _plain(value: Any) -> Any:
     raise TypeError(f"{type(value).__name__} cannot be written as JSON")
 
 
-def _without_unset_nulls(whole: Any, given: Any) -> Any:
+def _as_given(whole: Any, given: Any) -> Any:
     """Keeps a class's defaults, such as the role of google-genai's ModelContent, unless they are None."""
+    if isinstance(given, bytes):
+        return given  # Pydantic's base64 is the URL-safe kind, which is not what the provider sent.
     if isinstance(whole, dict):
         given = given if isinstance(given, dict) else {}
         return {
-            key: _without_unset_nulls(value, given.get(key))
+            key: _as_given(value, given.get(key))
             for key, value in whole.items()
             if value is not None or key in given
         }
     if isinstance(whole, list) and isinstance(given, list):
-        return [_without_unset_nulls(*pair) for pair in zip(whole, given, strict=True)]
+        return [_as_given(*pair) for pair in zip(whole, given, strict=True)]
     return whole

@@ -20,15 +20,15 @@ Arguments: TypeAlias = str | Mapping[str, Any] | None
 
 
 def system_message(content: Content, **fields: Unpack[MessageFields]) -> pb.Message:
-    return pb.Message(role=pb.ROLE_SYSTEM, parts=_parts(content), **fields)
+    return pb.Message(role=pb.ROLE_SYSTEM, parts=parts_of(content), **fields)
 
 
 def user_message(content: Content, **fields: Unpack[MessageFields]) -> pb.Message:
-    return pb.Message(role=pb.ROLE_USER, parts=_parts(content), **fields)
+    return pb.Message(role=pb.ROLE_USER, parts=parts_of(content), **fields)
 
 
 def assistant_message(content: Content = (), **fields: Unpack[MessageFields]) -> pb.Message:
-    return pb.Message(role=pb.ROLE_ASSISTANT, parts=_parts(content), **fields)
+    return pb.Message(role=pb.ROLE_ASSISTANT, parts=parts_of(content), **fields)
 
 
 def tool_call(id: str | None, name: str, arguments: Arguments = None) -> pb.Part:
@@ -43,6 +43,12 @@ def tool_result(
     """The message that answers a call. A string is stored as text, any other value as JSON."""
     result = pb.ToolResult(call_id=call_id, is_error=is_error, parts=[pb.Part(**tool_output(output))])
     return pb.Message(role=pb.ROLE_TOOL, parts=[pb.Part(tool_result=result)], **fields)
+
+
+def attachment_part(attachment: pb.Attachment | str) -> pb.Part:
+    """A part that refers to an upload, which is given as `upload()` returned it or by its id."""
+    file = pb.Attachment(id=attachment) if isinstance(attachment, str) else attachment
+    return pb.Part(media=pb.Media(attachment_id=file.id, media_type=file.media_type, filename=file.filename))
 
 
 def text_of(message: pb.Message) -> str:
@@ -67,14 +73,14 @@ def tool_output(output: Any) -> dict[str, Any]:
 def message_list(messages: Messages, role: pb.Role.ValueType) -> list[pb.Message]:
     """Copies of the messages. A string becomes a message with this role."""
     if isinstance(messages, str):
-        return [pb.Message(role=role, parts=_parts(messages))]
+        return [pb.Message(role=role, parts=parts_of(messages))]
     typed: list[Any] = list(messages) if isinstance(messages, Sequence) else [messages]
     if not all(isinstance(message, pb.Message) for message in typed):
         raise TypeError('messages must be turnstore.v1.Message, or come with a format such as "openai-chat"')
     return [copy.copy(message) for message in typed]
 
 
-def _parts(content: Content) -> list[pb.Part]:
+def parts_of(content: Content) -> list[pb.Part]:
     parts = [content] if isinstance(content, str) or not isinstance(content, Sequence) else content
     if not all(isinstance(part, str | pb.Part) for part in parts):
         raise TypeError("content must be text, a turnstore.v1.Part, or a list of those")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from datetime import timedelta
 from typing import Any, TypedDict
 
@@ -44,6 +44,8 @@ class Placement(TypedDict, total=False):
 class AppendOptions(WriteOptions, Placement, total=False):
     documents: Iterable[pb.DocumentWrite]
     head_id: str
+    skip_existing: bool
+    rewrites: Iterable[str]
 
 
 class Budget(TypedDict, total=False):
@@ -56,6 +58,9 @@ class Budget(TypedDict, total=False):
     cache_breakpoints: bool
     target: pb.Target.ValueType
     convert_tools: bool
+    open_calls: pb.OpenCalls.ValueType
+    cut_id: str
+    thinking_mark: str
 
 
 class TurnOptions(Budget, total=False):
@@ -63,13 +68,21 @@ class TurnOptions(Budget, total=False):
     exclusive: bool
 
 
+class StreamOptions(TypedDict, total=False):
+    on_event: Callable[[Any], object] | None
+    message: pb.Message | None
+    lease: float
+    if_busy: pb.IfBusy.ValueType
+
+
+class StreamedTurnOptions(TurnOptions, StreamOptions, total=False):
+    pass
+
+
 class ContextOptions(Budget, total=False):
     leaf_id: str
     agent_id: str
-    open_calls: pb.OpenCalls.ValueType
-    cut_id: str
-    thinking_mark: str
-    input: pb.ProviderInput
+    input: Any
 
 
 class SubscribeOptions(TypedDict, total=False):
@@ -78,6 +91,7 @@ class SubscribeOptions(TypedDict, total=False):
     wait: bool
     stop_when_caught_up: bool
     skip_deltas: bool
+    media_by_reference: bool
 
 
 class WatchOptions(TypedDict, total=False):
@@ -91,6 +105,9 @@ class ConversationFilter(TypedDict, total=False):
     session_id: str
     status: pb.ConversationStatus.ValueType
     tag: str
+    tags: Iterable[str]
+    branched_from: str
+    light: bool
     order: pb.ConversationOrder.ValueType
     page_size: int
 
@@ -101,6 +118,25 @@ class MessageFilter(TypedDict, total=False):
     group_id: str
     parent_id: str
     page_size: int
+    media_by_reference: bool
+
+
+class MessageChanges(Preconditions, total=False):
+    parts: str | pb.Part | Sequence[str | pb.Part]
+    metadata_json: str
+    labels: Mapping[str, str]
+
+
+class SearchFilter(TypedDict, total=False):
+    user_id: str
+    conversation_id: str
+    role: pb.Role.ValueType
+    labels: Mapping[str, str]
+    tag: str
+    order: pb.SearchOrder.ValueType
+    one_per_conversation: bool
+    page_size: int
+    page_token: str
 
 
 class Settings(TypedDict, total=False):
@@ -117,7 +153,8 @@ class Settings(TypedDict, total=False):
 
 
 class UpdateOptions(Settings, Preconditions, total=False):
-    pass
+    add_tags: Iterable[str]
+    remove_tags: Iterable[str]
 
 
 class MessageFields(TypedDict, total=False):
@@ -131,6 +168,17 @@ class MessageFields(TypedDict, total=False):
     usage: pb.Usage
     finish_reason: str
     metadata_json: str
+    labels: Mapping[str, str]
+
+
+_LISTS = ("tags", "add_tags", "remove_tags", "pinned_message_ids", "rewrites")
+
+
+def check_lists(options: Mapping[str, Any]) -> None:
+    """Protobuf would take a string for a list of its characters."""
+    for name in _LISTS:
+        if isinstance(options.get(name), str):
+            raise TypeError(f"{name} must be a list of strings")
 
 
 def split_options(options: Mapping[str, Any], group: type) -> tuple[dict[str, Any], dict[str, Any]]:

@@ -51,14 +51,19 @@ class Signal(_Signal):
         self.check()
         return self._result(_threads.in_thread(partial(function, *args, **kwargs)))
 
-    def guard(self, stream: Iterable[T]) -> Generator[T, None, None]:
-        """The stream's items, read in a thread. Once the signal is set, raises its reason without waiting."""
+    def guard(self, stream: Iterable[T], *, close: bool = False) -> Generator[T, None, None]:
+        """The stream's items, read in a thread. Once the signal is set, raises its reason without waiting.
+
+        With `close`, that thread closes the stream when the loop has ended and its last read has returned.
+        """
         iterator = iter(stream)
         wanted: SimpleQueue[futures.Future[T] | None] = SimpleQueue()
 
         def read() -> None:
             while future := wanted.get():
                 _threads.settle(future, lambda: next(iterator, _END))
+            if close:
+                _threads.close(stream)
 
         _threads.Worker(read, "turnstore-guard")
         try:
@@ -116,11 +121,18 @@ class AsyncSignal(_Signal):
                     raise asyncio.CancelledError
             self.check()
 
-    async def guard(self, stream: AsyncIterable[T]) -> AsyncGenerator[T, None]:
-        """The stream's items. Once the signal is set, cancels the read and raises the reason."""
+    async def guard(self, stream: AsyncIterable[T], *, close: bool = False) -> AsyncGenerator[T, None]:
+        """The stream's items. Once the signal is set, cancels the read and raises the reason.
+
+        With `close`, the stream is closed when the loop ends.
+        """
         iterator = aiter(stream)
-        while (item := await self.call(lambda: anext(iterator, _END))) is not _END:
-            yield item
+        try:
+            while (item := await self.call(lambda: anext(iterator, _END))) is not _END:
+                yield item
+        finally:
+            if close:
+                await _asyncio.close(stream)
 
     def _set(self, reason: Exception) -> None:
         if not self.is_set():

@@ -18,10 +18,12 @@ __all__ = [
     "Event",
     "Lock",
     "Worker",
+    "close",
     "gather",
     "holding",
     "insecure_channel",
     "invoke",
+    "resolved",
     "secure_channel",
     "sleep",
 ]
@@ -61,9 +63,19 @@ def gather(calls: Iterable[Callable[[], T]]) -> list[T]:
 
 
 def invoke(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
-    if inspect.iscoroutinefunction(function):
+    return resolved(function(**arguments))
+
+
+def resolved(value: Any) -> Any:
+    if inspect.iscoroutine(value):
+        value.close()
         raise TypeError("an async function needs AsyncTurnstore")
-    return function(**arguments)
+    return value
+
+
+def close(stream: object) -> None:
+    if method := getattr(stream, "close", None):
+        method()
 
 
 @contextlib.contextmanager

@@ -64,13 +64,10 @@ async def ask(
 async def answer(opened: AsyncExitStack, reply: AsyncReply, prompt: dict[str, Any]) -> None:
     with suppress(RunLostError):  # Someone pressed Stop.
         async with opened:
-            stream = await reply.signal.call(
-                lambda: openai.chat.completions.create(model=MODEL, stream=True, **prompt)
+            stream = openai.chat.completions.create(
+                model=MODEL, stream=True, stream_options={"include_usage": True}, **prompt
             )
-            async with stream:
-                async for chunk in reply.signal.guard(stream):
-                    for choice in chunk.choices:
-                        await reply.text(choice.delta.content or "")
+            await reply.pipe(stream, format="openai-chat")
 
 
 @app.post("/chats/{chat_id}/stop", status_code=204)

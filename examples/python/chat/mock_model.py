@@ -12,12 +12,16 @@ class MockModel(BaseHTTPRequestHandler):
         self.send_header("content-type", "text/event-stream")
         self.end_headers()
         for word in request["messages"][-1]["content"].split():
-            chunk = {"choices": [{"index": 0, "delta": {"content": f"{word} "}}]}
-            self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
+            self.send_chunk(delta={"content": f"{word} "})
             hung_up, _, _ = select.select([self.connection], [], [], 60 if word == "..." else 0.1)
             if hung_up:
                 return self.log_message("the caller hung up")
+        self.send_chunk(delta={}, finish_reason="stop")
         self.wfile.write(b"data: [DONE]\n\n")
+
+    def send_chunk(self, **choice: object) -> None:
+        chunk = {"choices": [{"index": 0, **choice}]}
+        self.wfile.write(f"data: {json.dumps(chunk)}\n\n".encode())
 
 
 if __name__ == "__main__":

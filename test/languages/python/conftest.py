@@ -7,9 +7,11 @@ import socket
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 from http.server import ThreadingHTTPServer
 from urllib.parse import urlsplit
 
+import grpc
 import pytest
 
 from turnstore import Turnstore
@@ -69,6 +71,13 @@ def until():
         return result
 
     return wait
+
+
+@pytest.fixture
+def quick_renewals(monkeypatch):
+    """A silent writer hears of a cancel at its next renewal. This spares a test the wait of a second."""
+    for client in ("_async", "_sync"):
+        monkeypatch.setattr(f"turnstore.{client}.reply_sender._RENEW_SECONDS", 0.05)
 
 
 class Link:
@@ -136,6 +145,43 @@ class Link:
 def link():
     with contextlib.closing(Link(os.environ["TURNSTORE_URL"])) as link:
         yield link
+
+
+class Proxy(grpc.GenericRpcHandler):
+    """Passes calls on to the server. A function in `answers`, by the RPC's name, may answer instead."""
+
+    def __init__(self, channel):
+        self.answers = {}
+        self._channel = channel
+
+    def service(self, details):
+        def respond(request, context):
+            stand_in = self.answers.get(details.method.rpartition("/")[2])
+            if answer := stand_in and stand_in(request, context):
+                yield answer.SerializeToString()
+                return
+            call = self._channel.unary_stream(details.method)(request)
+            context.add_callback(call.cancel)
+            try:
+                yield from call
+            except grpc.RpcError as error:
+                context.set_trailing_metadata(error.trailing_metadata())
+                context.abort(error.code(), error.details())
+
+        return grpc.unary_stream_rpc_method_handler(respond)
+
+
+@pytest.fixture
+def proxy():
+    """For faults of the store. Its `client` is connected through it."""
+    with grpc.insecure_channel(urlsplit(os.environ["TURNSTORE_URL"]).netloc) as channel:
+        proxy = Proxy(channel)
+        server = grpc.server(ThreadPoolExecutor(4), [proxy])
+        port = server.add_insecure_port("127.0.0.1:0")
+        server.start()
+        with Turnstore(f"http://127.0.0.1:{port}") as proxy.client:
+            yield proxy
+        server.stop(0).wait()
 
 
 @pytest.fixture

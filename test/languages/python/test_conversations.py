@@ -63,3 +63,21 @@ def test_a_read_begins_again_if_the_chain_is_erased_between_its_pages(store, cid
 
     with turnstore.Turnstore(token=token) as reader:
         assert list(map(text_of, reader.messages(cid))) == ["afresh"]
+
+
+def test_tags_are_added_and_removed_and_listings_filter(store, cid):
+    store.append(cid, "Hi", create=pb.Conversation(user_id=cid, title="Kept", tags=["a", "b"]))
+    branch = store.branch(cid).id
+    changed = store.update(cid, add_tags=["c"], remove_tags=["a"])
+    assert (changed.tags, changed.title) == (["b", "c"], "Kept")
+    assert [each.id for each in store.list_conversations(user_id=cid, tags=["b", "c"], light=True)] == [cid]
+    assert [each.id for each in store.list_conversations(user_id=cid, branched_from=cid)] == [branch]
+    with pytest.raises(TypeError, match="add_tags must be a list"):
+        store.update(cid, add_tags="urgent")
+
+
+def test_messages_that_are_stored_are_skipped(store, cid):
+    one, two = user_message("one", id="1"), user_message("two", id="2")
+    store.append(cid, one)
+    assert store.append(cid, [one, two], skip_existing=True).message_ids == ["1", "2"]
+    assert [message.id for message in store.messages(cid)] == ["1", "2"]

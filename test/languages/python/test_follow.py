@@ -89,10 +89,20 @@ def test_it_takes_updates_and_redactions(store, cid):
     first, _, last = store.append(cid, [user_message(text) for text in "abc"]).message_ids
     chains = iter(store.follow(cid))
     next(chains)
-    edited = pb.Message(id=last, parts=[pb.Part(text="C")])
-    store.conversations.UpdateMessage(pb.UpdateMessageRequest(conversation_id=cid, message=edited))
-    store.conversations.RedactMessage(pb.RedactMessageRequest(conversation_id=cid, message_id=first))
+    store.update_message(cid, last, parts="C")
+    store.redact_message(cid, first)
     assert texts(next(chain for chain in chains if chain.version == 3)) == ["", "b", "C"]
+
+
+def test_a_branchs_window_takes_a_redaction_in_its_source(store, cid):
+    ids = store.append(cid, [user_message(text) for text in "abc"]).message_ids
+    view = store.follow(store.branch(cid).id, limit=2)
+    chains = iter(view)
+    next(chains)
+    for id in ids[:2]:
+        store.redact_message(cid, id, "x")
+    assert reach(chains, ["x", "c"]).older == 1
+    assert texts(view.load_older()) == ["x", "x", "c"]
 
 
 def test_with_wait_it_follows_each_conversation_of_that_id(cid):

@@ -3,7 +3,15 @@ import asyncio
 import pytest
 
 import turnstore
-from turnstore import AsyncTurnstore, ConversationHandle, assistant_message, change, text_of, tool_call
+from turnstore import (
+    AsyncTurnstore,
+    ConversationHandle,
+    assistant_message,
+    change,
+    text_of,
+    tool_call,
+    user_message,
+)
 from turnstore import v1 as pb
 
 
@@ -61,6 +69,36 @@ def test_load_is_cached_until_a_write_and_gives_copies(store, cid):
     store.delete(cid)
     handle.invalidate()
     assert handle.load().version == 0
+
+
+def test_load_serves_nothing_that_another_client_has_changed(store, remote, cid):
+    first, second = store.append(cid, [user_message("secret"), user_message("typo")]).message_ids
+    branch = store.branch(cid).id
+    handle, branched = remote.conversation(cid), remote.conversation(branch)
+
+    def texts():
+        return [list(map(text_of, each.load().messages)) for each in (handle, branched)]
+
+    assert texts() == [["secret", "typo"]] * 2
+    store.update_message(cid, second, parts="fixed")
+    assert texts() == [["secret", "fixed"], ["secret", "typo"]]
+    store.redact_message(cid, first, "[removed]")
+    assert texts() == [["[removed]", "fixed"], ["[removed]", "typo"]]
+    store.replace(cid, "new", erase=True)
+    store.delete(branch)
+    assert texts() == [["new"], []]
+
+
+def test_a_message_is_updated_labelled_and_deleted_through_a_run(store, cid):
+    [id] = store.append(cid, user_message("Hi", labels={"a": "b"}, metadata_json="{}")).message_ids
+    with store.run(cid) as run:
+        rated = run.update_message(id, labels={"rating": "up"})
+        assert (text_of(rated), rated.labels, rated.metadata_json) == ("Hi", {"rating": "up"}, "{}")
+        assert run.update_message(id, labels={}).labels == {}
+        with pytest.raises(turnstore.ConflictError):
+            run.redact_message(id, expected_version=1)
+        assert run.redact_message(id) == run.load().messages[0] == store.get_message(cid, id)
+    assert (run.load().messages[0].redacted, run.load().messages[0].parts) == (True, [])
 
 
 def test_a_load_is_of_one_version_while_others_write(cid):

@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import threading
 import time
 
@@ -88,6 +89,30 @@ def test_lost_answers_double_nothing(store, remote, link, cid, until):
     assert text_of(last(store, cid)) == "one two three"
 
 
+@pytest.mark.parametrize("format", [None, "openai-chat"])
+def test_what_a_failover_lost_is_sent_again(store, proxy, cid, format):
+    def acknowledge_and_lose(serialized, _):
+        request = pb.AppendDeltaRequest.FromString(serialized)
+        count = len(request.deltas) + len(request.provider_events.events)
+        return pb.AppendDeltaResponse(next_index=request.index + count, status=pb.MESSAGE_STATUS_STREAMING)
+
+    def write(texts, **more):
+        events = [{"choices": [{"delta": {"content": text}, **more}]} for text in texts]
+        reply.pipe(events if format else texts, format=format)
+        reply.flush()
+
+    # More than one request holds.
+    lost = ["x" * 500] * 1200
+    with proxy.client.reply(cid) as reply:
+        write(["kept "])
+        proxy.answers["AppendDelta"] = acknowledge_and_lose
+        write(lost)
+        assert text_of(last(store, cid)) == "kept "
+        proxy.answers.clear()
+        write([" end"], finish_reason="stop")
+    assert text_of(last(store, cid)) == "".join(["kept ", *lost, " end"])
+
+
 def test_a_cancel_from_elsewhere_stops_the_writer(store, cid):
     with pytest.raises(turnstore.RunLostError) as caught, store.reply(cid) as reply:
         reply.text("kept")
@@ -116,7 +141,6 @@ def test_an_exception_ends_the_reply_and_frees_the_conversation(store, cid, erro
 def test_a_refused_delta_is_raised_and_frees_the_conversation(store, cid):
     with pytest.raises(turnstore.InvalidArgumentError), store.reply(cid) as reply:
         reply.text("good")
-        reply.flush()
         reply.part(pb.Part(json="{broken"))
     assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_INTERRUPTED, "good")
 
@@ -164,6 +188,23 @@ def test_another_writer_takes_a_reply_over_and_the_first_is_told(store, cid):
     assert (message.status, list(message.parts)) == (pb.MESSAGE_STATUS_CANCELLED, [pb.Part(text="one two")])
     with pytest.raises(turnstore.RunLostError), store.resume_reply(cid, message.id):
         pytest.fail("it has ended")
+
+
+def test_a_writer_that_goes_on_after_a_takeover_leaves_the_new_one_alone(store, cid):
+    with contextlib.ExitStack() as stack:
+        with pytest.raises(turnstore.RunLostError), store.reply(cid) as first:
+            first.text("one ")
+            first.flush()
+            second = stack.enter_context(store.resume_reply(cid, first.message_id))
+            second.text("two")
+            second.flush()
+            first.text("stale")
+            first.flush()
+        second.text(" three")
+    assert (last(store, cid).status, text_of(last(store, cid))) == (
+        pb.MESSAGE_STATUS_COMPLETE,
+        "one two three",
+    )
 
 
 @pytest.mark.parametrize("when", ["opening", "writing"])
@@ -231,7 +272,7 @@ def test_a_cancel_is_heard_while_the_model_is_silent(store, cid):
     assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_CANCELLED, "kept")
 
 
-def test_a_cancel_interrupts_a_silent_async_model_and_leaves_the_task_usable(cid):
+def test_a_cancel_interrupts_a_silent_async_model_and_leaves_the_task_usable(cid, quick_renewals):
     closed = []
 
     async def main():
@@ -270,7 +311,7 @@ def test_a_guard_passes_on_the_streams_items_and_its_error(store, cid):
 
 
 @pytest.mark.parametrize("heard", [False, True])
-def test_the_usage_of_a_stopped_reply_counts_once(store, cid, heard):
+def test_the_usage_of_a_stopped_reply_counts_once(store, cid, heard, quick_renewals):
     with store.reply(cid) as reply:
         reply.cancel(usage=pb.Usage(output_tokens=2))
     with pytest.raises(turnstore.RunLostError), store.reply(cid) as reply:

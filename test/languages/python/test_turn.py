@@ -62,6 +62,41 @@ def test_the_budget_cuts_the_history(store, cid):
         store.turn(cid, "d", str, max_tokens=10)
 
 
+def test_the_input_counts_in_the_budget(store, cid):
+    store.turn(cid, "a", lambda _: "ok")
+    long = "word " * 200
+    whole = store.context(cid, format="openai-chat", input=long).response.token_count
+    prompt = store.start_turn(cid, long, format="openai-chat", max_tokens=whole - 1).prompt
+    assert prompt == {"messages": [{"role": "user", "content": long}]}
+    with pytest.raises(turnstore.TurnstoreError) as caught:
+        store.turn(cid, long, pytest.fail, format="openai-chat", max_tokens=50)
+    assert caught.value.reason == pb.ERROR_REASON_CONTEXT_DOES_NOT_FIT
+    with pytest.raises(TypeError, match="list of strings"):
+        store.start_turn(cid, "b", format="openai-chat", pinned_message_ids="m1")
+
+
+def test_an_error_in_provider_json_gives_the_callers_own_path(store, cid):
+    good, bad = {"role": "user", "content": "Hi"}, {"role": "user", "content": [{"type": "text", "text": 1}]}
+
+    def path(method, *args):
+        with pytest.raises(turnstore.InvalidArgumentError) as caught:
+            method(cid, *args, format="anthropic")
+        assert str(caught.value).startswith(f"{caught.value.detail.field}: ")
+        return caught.value.detail.field
+
+    assert path(store.append, bad) == "provider.json.content[0].text"
+    assert path(store.append, {"system": "S", "messages": [good, bad]}) == (
+        "provider.json.messages[1].content[0].text"
+    )
+    # A bad input is refused before the model is paid.
+    assert path(store.turn, bad, pytest.fail) == "input.content[0].text"
+    assert path(store.turn, [good, bad], pytest.fail) == "input[1].content[0].text"
+    assert path(store.turn, [good, good], lambda _: bad) == "output.content[0].text"
+    misplaced = {"role": "user", "content": [{"type": "tool_use", "id": "c", "name": "f", "input": {}}]}
+    assert path(store.append, [good, misplaced]) == "provider.json[1].content[0]"
+    assert path(store.turn, good, lambda _: [misplaced]) == "output[0].content[0]"
+
+
 def test_a_turn_passes_on_the_options_of_a_context(store, cid):
     store.turn(cid, "a", lambda _: "ok")
     turn = store.start_turn(cid, "b", format="openai-chat", target=turnstore.v1.TARGET_DEEPSEEK)

@@ -16,6 +16,10 @@ def blocking(store: Turnstore) -> None:
     assert_type(store.turn("c", "Hi", lambda messages: messages[0]), pb.Message)
     assert_type(store.turn("c", "Hi", lambda request: len(request), format="gemini", max_tokens=9), int)
     store.turn("c", "Hi", str, max_tokens=9)  # type: ignore[call-overload]
+    assert_type(store.turn("c", "Hi", iter, format="gemini", stream=True, on_event=print), list[pb.Message])
+    store.turn("c", "Hi", str, format="gemini", on_event=print)  # type: ignore[call-overload]
+    store.upload("name.txt")  # type: ignore[arg-type]
+    store.get_usage(group_by=["week"])  # type: ignore[list-item]
     store.context("c", format="openai")  # type: ignore[arg-type]
     assert_type(next(iter(store.follow("c"))), ChainSnapshot)
     with store.run("c") as run, run.reply() as reply:

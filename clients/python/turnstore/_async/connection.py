@@ -13,9 +13,12 @@ from typing_extensions import Self
 from turnstore import _asyncio as runtime
 from turnstore._connection import channel_options, resolve
 from turnstore.v1 import admin_service_pb2_grpc as admin
+from turnstore.v1 import attachment_service_pb2_grpc as attachments
 from turnstore.v1 import conversation_service_pb2_grpc as conversations
 from turnstore.v1 import document_service_pb2_grpc as documents
+from turnstore.v1 import search_service_pb2_grpc as search
 from turnstore.v1 import state_service_pb2_grpc as state
+from turnstore.v1 import usage_service_pb2_grpc as usage
 
 from .channel import AsyncChannel
 
@@ -59,6 +62,10 @@ class AsyncConnection:
         self.conversations = channel.stub(conversations.ConversationServiceStub)
         self.state: state.StateServiceAsyncStub = channel.stub(state.StateServiceStub)
         self.documents: documents.DocumentServiceAsyncStub = channel.stub(documents.DocumentServiceStub)
+        self.attachments: attachments.AttachmentServiceAsyncStub
+        self.attachments = channel.stub(attachments.AttachmentServiceStub)
+        self.search: search.SearchServiceAsyncStub = channel.stub(search.SearchServiceStub)
+        self.usage: usage.UsageServiceAsyncStub = channel.stub(usage.UsageServiceStub)
         # Its writes take no request id, so a retry could make a second key.
         once = replace(channel, retry_for=lambda: 0)
         self.admin: admin.AdminServiceAsyncStub = once.stub(admin.AdminServiceStub)

@@ -10,7 +10,14 @@ from typing_extensions import Unpack
 
 from turnstore import v1 as pb
 from turnstore._errors import NotFoundError
-from turnstore._options import ConversationFilter, Preconditions, UpdateOptions, split_options
+from turnstore._options import (
+    ConversationFilter,
+    Preconditions,
+    Settings,
+    UpdateOptions,
+    check_lists,
+    split_options,
+)
 
 from .connection import AsyncConnection
 from .paging import pages_of
@@ -30,15 +37,17 @@ class AsyncConversationMethods(AsyncConnection):
         return True
 
     async def update(self, conversation_id: str, **options: Unpack[UpdateOptions]) -> pb.Conversation:
-        """Changes the settings that are given, and no others. An empty value clears one."""
-        preconditions, settings = split_options(options, Preconditions)
-        if isinstance(settings.get("tags"), str):
-            raise TypeError("tags must be a list of strings")
+        """Changes the settings that are given, and no others. An empty value clears one.
+
+        `add_tags` and `remove_tags` leave the other tags alone, whoever is changing those.
+        """
+        check_lists(options)
+        settings, others = split_options(options, Settings)
         request = pb.UpdateConversationRequest(
             conversation_id=conversation_id,
             conversation=pb.Conversation(**settings),
             update_mask=FieldMask(paths=list(settings)),
-            **preconditions,
+            **others,
         )
         return (await self.conversations.UpdateConversation(request)).conversation
 
@@ -76,6 +85,7 @@ class AsyncConversationMethods(AsyncConnection):
         self, **options: Unpack[ConversationFilter]
     ) -> AsyncGenerator[pb.Conversation, None]:
         """By latest message, unless `order` says otherwise. Pages are read as needed."""
+        check_lists(options)
         request = pb.ListConversationsRequest(**options)
         async for page in pages_of(self.conversations.ListConversations, request):
             _report_damaged("conversations", page.damaged_ids)

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
+from typing import Any
 
 from turnstore import _asyncio as runtime
 from turnstore import v1 as pb
@@ -15,11 +15,16 @@ from turnstore._snapshots import ChainSnapshot, fold
 from .paging import read_chain
 from .subscription import LAST_EVENTS, AsyncSubscriptionMethods
 
-_LONGEST_OUTAGE_SECONDS = 24 * 3600
-
 
 class AsyncFollowMethods(AsyncSubscriptionMethods):
-    def follow(self, conversation_id: str, *, limit: int | None = None, wait: bool = False) -> AsyncChainView:
+    def follow(
+        self,
+        conversation_id: str,
+        *,
+        limit: int | None = None,
+        wait: bool = False,
+        media_by_reference: bool = False,
+    ) -> AsyncChainView:
         """The active chain, again after each change: deltas, edits and rewinds included.
 
         `limit` holds only the newest so many messages. The loop ends with an empty chain when the
@@ -27,18 +32,26 @@ class AsyncFollowMethods(AsyncSubscriptionMethods):
         """
         if limit is not None and limit < 1:
             raise ValueError("limit must be 1 or more")
-        return AsyncChainView(self, conversation_id, limit, wait)
+        return AsyncChainView(self, conversation_id, limit, wait, media_by_reference)
 
 
 class AsyncChainView:
     """A conversation's active chain, kept current for as long as a loop reads it."""
 
     def __init__(
-        self, client: AsyncSubscriptionMethods, conversation_id: str, limit: int | None, wait: bool
+        self,
+        client: AsyncSubscriptionMethods,
+        conversation_id: str,
+        limit: int | None,
+        wait: bool,
+        media_by_reference: bool,
     ) -> None:
         self.current = ChainSnapshot()
         self._client = client
-        self._conversation_id = conversation_id
+        self._each_request: dict[str, Any] = {
+            "conversation_id": conversation_id,
+            "media_by_reference": media_by_reference,
+        }
         self._limit = limit
         self._wait = wait
         # load_older() may be called from another task or thread than the loop's.
@@ -52,7 +65,7 @@ class AsyncChainView:
             chain = self.current
             if self._limit is not None and chain.older:
                 before = f"before:{chain.messages[0].id}"
-                request = pb.GetChainRequest(conversation_id=self._conversation_id, page_token=before)
+                request = pb.GetChainRequest(page_token=before, **self._each_request)
                 older, page = await read_chain(self._client.conversations, request, count)
                 if page.uid == chain.uid:
                     self._limit += len(older)
@@ -62,9 +75,7 @@ class AsyncChainView:
 
     async def __aiter__(self) -> AsyncGenerator[ChainSnapshot, None]:
         client = self._client
-        patient = client._over(
-            replace(client._channel, timeout=_LONGEST_OUTAGE_SECONDS, retry_for=lambda: math.inf)
-        )
+        patient = client._over(client._channel.patient())
         while True:
             try:
                 async with self._changing:
@@ -89,7 +100,7 @@ class AsyncChainView:
     ) -> AsyncGenerator[ChainSnapshot, None]:
         """Ends when the conversation goes, or when its id is found to belong to a new one."""
         request = pb.SubscribeRequest(
-            conversation_id=self._conversation_id, cursor=cursor, from_beginning=not cursor, wait=self._wait
+            cursor=cursor, from_beginning=not cursor, wait=self._wait, **self._each_request
         )
         async with aclosing(client._subscribe(request)) as frames:
             async for frame in frames:
@@ -115,7 +126,7 @@ class AsyncChainView:
 
     async def _read(self, client: AsyncSubscriptionMethods) -> str:
         """Returns the cursor, which is empty while the conversation is waited for."""
-        request = pb.GetChainRequest(conversation_id=self._conversation_id)
+        request = pb.GetChainRequest(**self._each_request)
         try:
             messages, page = await read_chain(client.conversations, request, self._limit)
         except TurnstoreError as error:

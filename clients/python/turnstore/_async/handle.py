@@ -15,7 +15,8 @@ from turnstore import v1 as pb
 from turnstore._errors import TurnstoreError
 from turnstore._format_names import Format
 from turnstore._loaded import LoadedConversation
-from turnstore._options import AppendOptions, ContextOptions
+from turnstore._messages import Content
+from turnstore._options import AppendOptions, ContextOptions, MessageChanges, Preconditions
 from turnstore._providers import Context
 
 from .messages import AsyncMessageMethods
@@ -23,6 +24,8 @@ from .paging import CHAIN_GONE, read_chain
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_GONE = (*CHAIN_GONE, pb.ERROR_REASON_CONVERSATION_NOT_FOUND)
 
 
 class AsyncHandleMethods(AsyncMessageMethods):
@@ -63,7 +66,7 @@ class AsyncConversationHandle:
         self.id = conversation_id
         self._client = client
         self._write_options = write_options
-        self._cache: list[LoadedConversation] = []
+        self._cache: list[tuple[LoadedConversation, str]] = []
 
     enqueue_tool_output = _method(change.enqueue_tool_output, lambda result: result.message_id)
     clear_tool_outputs = _method(change.clear_tool_outputs, _removed)
@@ -86,19 +89,23 @@ class AsyncConversationHandle:
     replace_state = _method(change.replace_state, _nothing)
 
     async def load(self) -> LoadedConversation:
-        """Cached until this handle writes or is invalidated. Others' writes do not show before that."""
+        """Cached until this handle writes or is invalidated. What others add does not show before that.
+
+        Each call asks the server whether a cached message has been updated, redacted or erased.
+        """
         # invalidate() replaces the list, so a read that a write overtook is not kept.
         cache = self._cache
-        if not cache:
-            cache.append(await self._read())
-        return copy.deepcopy(cache[0])
+        if not cache or await self._is_revised(*cache[0]):
+            cache[:] = [await self._read()]
+        return copy.deepcopy(cache[0][0])
 
     def invalidate(self) -> None:
         self._cache = []
 
     async def get_variable(self, name: str, default: Any = None) -> Any:
-        """A variable's value, from `load()`."""
-        variables = (await self.load()).state.variables
+        """A variable's value: as `load()` has cached it, or else as it is now."""
+        cache = self._cache
+        variables = (cache[0][0] if cache else await self._state()).state.variables
         return next((json.loads(each.value_json) for each in variables if each.name == name), default)
 
     async def look_up_form_field(self, name: str) -> str:
@@ -119,6 +126,18 @@ class AsyncConversationHandle:
                 self.id, messages, format=format, **{**self._write_options, **options}
             )
 
+    async def update_message(self, message_id: str, **options: Unpack[MessageChanges]) -> pb.Message:
+        """As the client's `update_message()`."""
+        with self._writing():
+            return await self._client.update_message(self.id, message_id, **options)
+
+    async def redact_message(
+        self, message_id: str, replacement: Content = (), **options: Unpack[Preconditions]
+    ) -> pb.Message:
+        """As the client's `redact_message()`."""
+        with self._writing():
+            return await self._client.redact_message(self.id, message_id, replacement, **options)
+
     async def update(self, changes: Iterable[pb.StateChange]) -> list[pb.StateChangeResult]:
         """Applies several changes, all or none."""
         request = pb.UpdateStateRequest(conversation_id=self.id, changes=changes, **self._write_options)
@@ -136,18 +155,32 @@ class AsyncConversationHandle:
     async def _state(self) -> pb.GetStateResponse:
         return await self._client.state.GetState(pb.GetStateRequest(conversation_id=self.id))
 
-    async def _read(self) -> LoadedConversation:
+    async def _is_revised(self, loaded: LoadedConversation, cursor: str) -> bool:
+        if not loaded.messages:
+            return False
+        request = pb.GetChainRequest(
+            conversation_id=self.id, leaf_id=loaded.head_id, cursor=cursor, limit=1, media_by_reference=True
+        )
+        try:
+            return (await self._client.conversations.GetChain(request)).reset
+        except TurnstoreError as error:
+            if error.reason not in _GONE:
+                raise
+            return True
+
+    async def _read(self) -> tuple[LoadedConversation, str]:
+        """The conversation, and its chain's cursor."""
         while True:
             working = await self._state()
             if not working.head_id:
-                return LoadedConversation.of(working, [], [])
+                return LoadedConversation.of(working, [], []), ""
             # A write may come between the two reads. The state's head says which chain goes with it.
             request = pb.GetChainRequest(conversation_id=self.id, leaf_id=working.head_id)
             try:
                 messages, page = await read_chain(self._client.conversations, request)
             except TurnstoreError as error:
-                if error.reason not in (*CHAIN_GONE, pb.ERROR_REASON_CONVERSATION_NOT_FOUND):
+                if error.reason not in _GONE:
                     raise
                 continue
             if page.uid == working.uid:
-                return LoadedConversation.of(working, messages, page.open_tool_calls)
+                return LoadedConversation.of(working, messages, page.open_tool_calls), page.cursor

@@ -14,9 +14,11 @@ from turnstore import v1 as pb
 from turnstore._format_names import Format
 from turnstore._options import WriteOptions
 from turnstore._providers import content_fields
+from turnstore._reply_log import ReplyLog
 
 from .connection import AsyncConnection
 from .reply import AsyncReply
+from .reply_sender import AsyncReplySender
 
 
 class AsyncReplyMethods(AsyncConnection):
@@ -46,9 +48,15 @@ class AsyncReplyMethods(AsyncConnection):
 
         async def open_reply() -> AsyncReply:
             opened = await self.conversations.Append(request)
-            opening = pb.Message(id=opened.message_ids[-1], parts=request.reply.parts)
-            stored_id = opened.conversation_id or conversation_id
-            return AsyncReply(self._channel, stored_id, opened.uid, opening, lease, opened.run_id)
+            address = pb.AppendDeltaRequest(
+                conversation_id=opened.conversation_id or conversation_id,
+                message_id=opened.message_ids[-1],
+                expected_uid=opened.uid,
+                run_id=opened.run_id,
+            )
+            return AsyncReply(
+                AsyncReplySender(self._channel, address, ReplyLog(request.reply.parts, 0), lease)
+            )
 
         async with runtime.holding(open_reply, AsyncReply._close) as reply:
             yield reply
@@ -59,15 +67,19 @@ class AsyncReplyMethods(AsyncConnection):
         found = await self.conversations.GetConversation(
             pb.GetConversationRequest(conversation_id=conversation_id)
         )
+        address = pb.AppendDeltaRequest(
+            conversation_id=conversation_id, message_id=message_id, expected_uid=found.conversation.uid
+        )
+        # Only the answer to a write counts a provider's events. This one adds nothing.
+        next_index = (await self.conversations.AppendDelta(address)).next_index
         stored = await self.conversations.GetMessage(
             pb.GetMessageRequest(conversation_id=conversation_id, message_id=message_id)
         )
         lease = found.conversation.run.lease.ToTimedelta().total_seconds() or 60
 
         async def take_over() -> AsyncReply:
-            return AsyncReply(
-                self._channel, conversation_id, found.conversation.uid, stored.message, lease, ""
-            )
+            log = ReplyLog(stored.message.parts, next_index)
+            return AsyncReply(AsyncReplySender(self._channel, address, log, lease))
 
         async with runtime.holding(take_over, AsyncReply._close) as reply:
             await reply.flush()  # Raises now if the reply has ended.

@@ -3,25 +3,29 @@
 
 from __future__ import annotations
 
-from .conversations import ConversationMethods
+from .attachments import AttachmentMethods
 from .documents import DocumentMethods
 from .follow import FollowMethods
 from .handle import HandleMethods
+from .reports import ReportMethods
 from .run import RunMethods
 from .turn import TurnMethods
+from .watch_turns import WatchTurnsMethods
 
 
 class Turnstore(
-    ConversationMethods,
+    AttachmentMethods,
     DocumentMethods,
     FollowMethods,
     HandleMethods,
+    ReportMethods,
     RunMethods,
     TurnMethods,
+    WatchTurnsMethods,
 ):
     """A connection to a Turnstore server. Make one and share it.
 
-    `conversations`, `state`, `documents` and `admin` are the generated stubs, with every RPC. Through them
-    and through the methods here, a unary call gets a request id if it has none, is retried while the server
-    is away or busy, and fails with a `TurnstoreError`.
+    `conversations`, `state`, `documents`, `attachments`, `search`, `usage` and `admin` are the generated
+    stubs, with every RPC. Through them and through the methods here, a unary call gets a request id if it has
+    none, is retried while the server is away or busy, and fails with a `TurnstoreError`.
     """

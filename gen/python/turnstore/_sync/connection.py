@@ -14,9 +14,12 @@ from typing_extensions import Self
 from turnstore import _threads as runtime
 from turnstore._connection import channel_options, resolve
 from turnstore.v1 import admin_service_pb2_grpc as admin
+from turnstore.v1 import attachment_service_pb2_grpc as attachments
 from turnstore.v1 import conversation_service_pb2_grpc as conversations
 from turnstore.v1 import document_service_pb2_grpc as documents
+from turnstore.v1 import search_service_pb2_grpc as search
 from turnstore.v1 import state_service_pb2_grpc as state
+from turnstore.v1 import usage_service_pb2_grpc as usage
 
 from .channel import Channel
 
@@ -60,6 +63,10 @@ class Connection:
         self.conversations = channel.stub(conversations.ConversationServiceStub)
         self.state: state.StateServiceStub = channel.stub(state.StateServiceStub)
         self.documents: documents.DocumentServiceStub = channel.stub(documents.DocumentServiceStub)
+        self.attachments: attachments.AttachmentServiceStub
+        self.attachments = channel.stub(attachments.AttachmentServiceStub)
+        self.search: search.SearchServiceStub = channel.stub(search.SearchServiceStub)
+        self.usage: usage.UsageServiceStub = channel.stub(usage.UsageServiceStub)
         # Its writes take no request id, so a retry could make a second key.
         once = replace(channel, retry_for=lambda: 0)
         self.admin: admin.AdminServiceStub = once.stub(admin.AdminServiceStub)

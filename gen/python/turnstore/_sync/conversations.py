@@ -11,7 +11,14 @@ from typing_extensions import Unpack
 
 from turnstore import v1 as pb
 from turnstore._errors import NotFoundError
-from turnstore._options import ConversationFilter, Preconditions, UpdateOptions, split_options
+from turnstore._options import (
+    ConversationFilter,
+    Preconditions,
+    Settings,
+    UpdateOptions,
+    check_lists,
+    split_options,
+)
 
 from .connection import Connection
 from .paging import pages_of
@@ -31,15 +38,17 @@ class ConversationMethods(Connection):
         return True
 
     def update(self, conversation_id: str, **options: Unpack[UpdateOptions]) -> pb.Conversation:
-        """Changes the settings that are given, and no others. An empty value clears one."""
-        preconditions, settings = split_options(options, Preconditions)
-        if isinstance(settings.get("tags"), str):
-            raise TypeError("tags must be a list of strings")
+        """Changes the settings that are given, and no others. An empty value clears one.
+
+        `add_tags` and `remove_tags` leave the other tags alone, whoever is changing those.
+        """
+        check_lists(options)
+        settings, others = split_options(options, Settings)
         request = pb.UpdateConversationRequest(
             conversation_id=conversation_id,
             conversation=pb.Conversation(**settings),
             update_mask=FieldMask(paths=list(settings)),
-            **preconditions,
+            **others,
         )
         return (self.conversations.UpdateConversation(request)).conversation
 
@@ -77,6 +86,7 @@ class ConversationMethods(Connection):
         self, **options: Unpack[ConversationFilter]
     ) -> Generator[pb.Conversation, None]:
         """By latest message, unless `order` says otherwise. Pages are read as needed."""
+        check_lists(options)
         request = pb.ListConversationsRequest(**options)
         for page in pages_of(self.conversations.ListConversations, request):
             _report_damaged("conversations", page.damaged_ids)

@@ -3,10 +3,10 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Generator
 from contextlib import closing
 from dataclasses import replace
+from typing import Any
 
 from turnstore import _threads as runtime
 from turnstore import v1 as pb
@@ -16,11 +16,16 @@ from turnstore._snapshots import ChainSnapshot, fold
 from .paging import read_chain
 from .subscription import LAST_EVENTS, SubscriptionMethods
 
-_LONGEST_OUTAGE_SECONDS = 24 * 3600
-
 
 class FollowMethods(SubscriptionMethods):
-    def follow(self, conversation_id: str, *, limit: int | None = None, wait: bool = False) -> ChainView:
+    def follow(
+        self,
+        conversation_id: str,
+        *,
+        limit: int | None = None,
+        wait: bool = False,
+        media_by_reference: bool = False,
+    ) -> ChainView:
         """The active chain, again after each change: deltas, edits and rewinds included.
 
         `limit` holds only the newest so many messages. The loop ends with an empty chain when the
@@ -28,18 +33,26 @@ class FollowMethods(SubscriptionMethods):
         """
         if limit is not None and limit < 1:
             raise ValueError("limit must be 1 or more")
-        return ChainView(self, conversation_id, limit, wait)
+        return ChainView(self, conversation_id, limit, wait, media_by_reference)
 
 
 class ChainView:
     """A conversation's active chain, kept current for as long as a loop reads it."""
 
     def __init__(
-        self, client: SubscriptionMethods, conversation_id: str, limit: int | None, wait: bool
+        self,
+        client: SubscriptionMethods,
+        conversation_id: str,
+        limit: int | None,
+        wait: bool,
+        media_by_reference: bool,
     ) -> None:
         self.current = ChainSnapshot()
         self._client = client
-        self._conversation_id = conversation_id
+        self._each_request: dict[str, Any] = {
+            "conversation_id": conversation_id,
+            "media_by_reference": media_by_reference,
+        }
         self._limit = limit
         self._wait = wait
         # load_older() may be called from another task or thread than the loop's.
@@ -53,7 +66,7 @@ class ChainView:
             chain = self.current
             if self._limit is not None and chain.older:
                 before = f"before:{chain.messages[0].id}"
-                request = pb.GetChainRequest(conversation_id=self._conversation_id, page_token=before)
+                request = pb.GetChainRequest(page_token=before, **self._each_request)
                 older, page = read_chain(self._client.conversations, request, count)
                 if page.uid == chain.uid:
                     self._limit += len(older)
@@ -63,9 +76,7 @@ class ChainView:
 
     def __iter__(self) -> Generator[ChainSnapshot, None]:
         client = self._client
-        patient = client._over(
-            replace(client._channel, timeout=_LONGEST_OUTAGE_SECONDS, retry_for=lambda: math.inf)
-        )
+        patient = client._over(client._channel.patient())
         while True:
             try:
                 with self._changing:
@@ -90,7 +101,7 @@ class ChainView:
     ) -> Generator[ChainSnapshot, None]:
         """Ends when the conversation goes, or when its id is found to belong to a new one."""
         request = pb.SubscribeRequest(
-            conversation_id=self._conversation_id, cursor=cursor, from_beginning=not cursor, wait=self._wait
+            cursor=cursor, from_beginning=not cursor, wait=self._wait, **self._each_request
         )
         with closing(client._subscribe(request)) as frames:
             for frame in frames:
@@ -116,7 +127,7 @@ class ChainView:
 
     def _read(self, client: SubscriptionMethods) -> str:
         """Returns the cursor, which is empty while the conversation is waited for."""
-        request = pb.GetChainRequest(conversation_id=self._conversation_id)
+        request = pb.GetChainRequest(**self._each_request)
         try:
             messages, page = read_chain(client.conversations, request, self._limit)
         except TurnstoreError as error:

@@ -16,7 +16,8 @@ from turnstore import v1 as pb
 from turnstore._errors import TurnstoreError
 from turnstore._format_names import Format
 from turnstore._loaded import LoadedConversation
-from turnstore._options import AppendOptions, ContextOptions
+from turnstore._messages import Content
+from turnstore._options import AppendOptions, ContextOptions, MessageChanges, Preconditions
 from turnstore._providers import Context
 
 from .messages import MessageMethods
@@ -24,6 +25,8 @@ from .paging import CHAIN_GONE, read_chain
 
 P = ParamSpec("P")
 T = TypeVar("T")
+
+_GONE = (*CHAIN_GONE, pb.ERROR_REASON_CONVERSATION_NOT_FOUND)
 
 
 class HandleMethods(MessageMethods):
@@ -64,7 +67,7 @@ class ConversationHandle:
         self.id = conversation_id
         self._client = client
         self._write_options = write_options
-        self._cache: list[LoadedConversation] = []
+        self._cache: list[tuple[LoadedConversation, str]] = []
 
     enqueue_tool_output = _method(change.enqueue_tool_output, lambda result: result.message_id)
     clear_tool_outputs = _method(change.clear_tool_outputs, _removed)
@@ -87,19 +90,23 @@ class ConversationHandle:
     replace_state = _method(change.replace_state, _nothing)
 
     def load(self) -> LoadedConversation:
-        """Cached until this handle writes or is invalidated. Others' writes do not show before that."""
+        """Cached until this handle writes or is invalidated. What others add does not show before that.
+
+        Each call asks the server whether a cached message has been updated, redacted or erased.
+        """
         # invalidate() replaces the list, so a read that a write overtook is not kept.
         cache = self._cache
-        if not cache:
-            cache.append(self._read())
-        return copy.deepcopy(cache[0])
+        if not cache or self._is_revised(*cache[0]):
+            cache[:] = [self._read()]
+        return copy.deepcopy(cache[0][0])
 
     def invalidate(self) -> None:
         self._cache = []
 
     def get_variable(self, name: str, default: Any = None) -> Any:
-        """A variable's value, from `load()`."""
-        variables = (self.load()).state.variables
+        """A variable's value: as `load()` has cached it, or else as it is now."""
+        cache = self._cache
+        variables = (cache[0][0] if cache else self._state()).state.variables
         return next((json.loads(each.value_json) for each in variables if each.name == name), default)
 
     def look_up_form_field(self, name: str) -> str:
@@ -120,6 +127,18 @@ class ConversationHandle:
                 self.id, messages, format=format, **{**self._write_options, **options}
             )
 
+    def update_message(self, message_id: str, **options: Unpack[MessageChanges]) -> pb.Message:
+        """As the client's `update_message()`."""
+        with self._writing():
+            return self._client.update_message(self.id, message_id, **options)
+
+    def redact_message(
+        self, message_id: str, replacement: Content = (), **options: Unpack[Preconditions]
+    ) -> pb.Message:
+        """As the client's `redact_message()`."""
+        with self._writing():
+            return self._client.redact_message(self.id, message_id, replacement, **options)
+
     def update(self, changes: Iterable[pb.StateChange]) -> list[pb.StateChangeResult]:
         """Applies several changes, all or none."""
         request = pb.UpdateStateRequest(conversation_id=self.id, changes=changes, **self._write_options)
@@ -137,18 +156,32 @@ class ConversationHandle:
     def _state(self) -> pb.GetStateResponse:
         return self._client.state.GetState(pb.GetStateRequest(conversation_id=self.id))
 
-    def _read(self) -> LoadedConversation:
+    def _is_revised(self, loaded: LoadedConversation, cursor: str) -> bool:
+        if not loaded.messages:
+            return False
+        request = pb.GetChainRequest(
+            conversation_id=self.id, leaf_id=loaded.head_id, cursor=cursor, limit=1, media_by_reference=True
+        )
+        try:
+            return (self._client.conversations.GetChain(request)).reset
+        except TurnstoreError as error:
+            if error.reason not in _GONE:
+                raise
+            return True
+
+    def _read(self) -> tuple[LoadedConversation, str]:
+        """The conversation, and its chain's cursor."""
         while True:
             working = self._state()
             if not working.head_id:
-                return LoadedConversation.of(working, [], [])
+                return LoadedConversation.of(working, [], []), ""
             # A write may come between the two reads. The state's head says which chain goes with it.
             request = pb.GetChainRequest(conversation_id=self.id, leaf_id=working.head_id)
             try:
                 messages, page = read_chain(self._client.conversations, request)
             except TurnstoreError as error:
-                if error.reason not in (*CHAIN_GONE, pb.ERROR_REASON_CONVERSATION_NOT_FOUND):
+                if error.reason not in _GONE:
                     raise
                 continue
             if page.uid == working.uid:
-                return LoadedConversation.of(working, messages, page.open_tool_calls)
+                return LoadedConversation.of(working, messages, page.open_tool_calls), page.cursor

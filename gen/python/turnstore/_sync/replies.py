@@ -15,9 +15,11 @@ from turnstore import v1 as pb
 from turnstore._format_names import Format
 from turnstore._options import WriteOptions
 from turnstore._providers import content_fields
+from turnstore._reply_log import ReplyLog
 
 from .connection import Connection
 from .reply import Reply
+from .reply_sender import ReplySender
 
 
 class ReplyMethods(Connection):
@@ -47,9 +49,15 @@ class ReplyMethods(Connection):
 
         def open_reply() -> Reply:
             opened = self.conversations.Append(request)
-            opening = pb.Message(id=opened.message_ids[-1], parts=request.reply.parts)
-            stored_id = opened.conversation_id or conversation_id
-            return Reply(self._channel, stored_id, opened.uid, opening, lease, opened.run_id)
+            address = pb.AppendDeltaRequest(
+                conversation_id=opened.conversation_id or conversation_id,
+                message_id=opened.message_ids[-1],
+                expected_uid=opened.uid,
+                run_id=opened.run_id,
+            )
+            return Reply(
+                ReplySender(self._channel, address, ReplyLog(request.reply.parts, 0), lease)
+            )
 
         with runtime.holding(open_reply, Reply._close) as reply:
             yield reply
@@ -60,15 +68,19 @@ class ReplyMethods(Connection):
         found = self.conversations.GetConversation(
             pb.GetConversationRequest(conversation_id=conversation_id)
         )
+        address = pb.AppendDeltaRequest(
+            conversation_id=conversation_id, message_id=message_id, expected_uid=found.conversation.uid
+        )
+        # Only the answer to a write counts a provider's events. This one adds nothing.
+        next_index = (self.conversations.AppendDelta(address)).next_index
         stored = self.conversations.GetMessage(
             pb.GetMessageRequest(conversation_id=conversation_id, message_id=message_id)
         )
         lease = found.conversation.run.lease.ToTimedelta().total_seconds() or 60
 
         def take_over() -> Reply:
-            return Reply(
-                self._channel, conversation_id, found.conversation.uid, stored.message, lease, ""
-            )
+            log = ReplyLog(stored.message.parts, next_index)
+            return Reply(ReplySender(self._channel, address, log, lease))
 
         with runtime.holding(take_over, Reply._close) as reply:
             reply.flush()  # Raises now if the reply has ended.

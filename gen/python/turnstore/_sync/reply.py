@@ -4,30 +4,24 @@
 from __future__ import annotations
 
 import base64
-from contextlib import suppress
-from typing import TYPE_CHECKING
+import json
+from collections.abc import Generator, Callable, Iterable
+from contextlib import closing, suppress
+from typing import Any
 
 import grpc
 
 from turnstore import _threads as runtime
 from turnstore import v1 as pb
-from turnstore._deltas import DeltaQueue
-from turnstore._errors import RunLostError
+from turnstore._errors import ProviderStreamError
 from turnstore._format_names import Format
 from turnstore._messages import Arguments, arguments_text, tool_call
+from turnstore._provider_events import EventDecoder
 from turnstore._providers import format_number
-from turnstore._signals import Signal
-from turnstore.v1.conversation_service_pb2_grpc import ConversationServiceStub
 
-from .channel import Channel
-
-if TYPE_CHECKING:
-    from turnstore.v1 import conversation_service_pb2_grpc as stubs
-
-_BATCH_SECONDS = 0.05
-# A renewal is also how a silent writer hears of a cancel.
-_RENEW_SECONDS = 1.0
-_STOPPED = (pb.ERROR_REASON_RUN_CANCELLED, pb.ERROR_REASON_RUN_LAPSED)
+from .paging import read_chain
+from .provider_stream import ProviderStream
+from .reply_sender import ReplySender
 
 
 class Reply:
@@ -38,42 +32,59 @@ class Reply:
     over. `signal` tells of a failure while the model is silent.
     """
 
-    def __init__(
-        self,
-        channel: Channel,
-        conversation_id: str,
-        uid: str,
-        message: pb.Message,
-        lease: float,
-        run_id: str,
+    def __init__(self, sender: ReplySender) -> None:
+        self.conversation_id = sender.address.conversation_id
+        self.message_id = sender.address.message_id
+        self.run_id = sender.address.run_id
+        self.signal = sender.signal
+        self.messages: list[pb.Message] = []
+        """What a provider's stream was stored as, once the reply is finished."""
+        self._sender = sender
+
+    def pipe(
+        self, stream: Any, *, format: Format | None = None, on_event: Callable[[Any], object] | None = None
     ) -> None:
-        self.conversation_id = conversation_id
-        self.message_id = message.id
-        self.run_id = run_id
-        self.signal = Signal()
-        self._uid = uid
-        self._renew_seconds = min(lease / 3, _RENEW_SECONDS)
-        self._stopped = runtime.Event()
-        patient = channel.for_lease(lease, self._stopped.is_set)
-        self._stub: stubs.ConversationServiceStub = patient.stub(ConversationServiceStub)
-        self._queue = DeltaQueue(message.parts)
-        self._index = message.next_delta_index
-        self._unanswered: list[pb.Delta] = []
-        self._failure: Exception | None = None
-        self._finished = False
-        self._sending = runtime.Lock()
-        self._written = runtime.Event()
-        self._worker = runtime.Worker(self._keep_sending, "turnstore-reply")
+        """Records a stream to its end, and closes it. Raises as soon as the signal is set.
+
+        With a `format`, `stream` is what that provider's SDK returns for a streamed call, or the bytes of its
+        HTTP response. Without, it is chunks of text. `on_event` is given each item once that is written.
+        """
+        with closing(self.relay(stream, format=format)) as items:
+            for item in items:
+                if on_event:
+                    runtime.resolved(on_event(item))
+
+    def relay(self, stream: Any, *, format: Format | None = None) -> Generator[Any, None]:
+        """As `pipe()`, but yields each item, to send on to a browser for instance."""
+        source = ProviderStream(stream)
+        try:
+            decoder = format and EventDecoder(format)
+            if format:
+                self._sender.open_log().take_events(format_number(format))
+        except BaseException:
+            source.close()
+            raise
+        with closing(self.signal.guard(source, close=True)) as items:
+            for item in items:
+                (self._add_events(decoder.decode(item)) if decoder else self.text(item))
+                yield item
+        if decoder:
+            self._add_events(decoder.end())
+
+    def _add_events(self, events: Iterable[str]) -> None:
+        for event in events:
+            self._sender.open_log().add_event(event)
+            self._sender.wake()
 
     def text(self, chunk: str) -> None:
         """Adds text."""
-        self._open_queue().add_prose("text", chunk)
-        self._wake()
+        self._sender.open_log().deltas().add_prose("text", chunk)
+        self._sender.wake()
 
     def reasoning(self, chunk: str) -> None:
         """Adds thinking."""
-        self._open_queue().add_prose("reasoning", chunk)
-        self._wake()
+        self._sender.open_log().deltas().add_prose("reasoning", chunk)
+        self._sender.wake()
 
     def tool_call(self, id: str | None, name: str, arguments: Arguments = "") -> int:
         """Begins a tool call, and returns its position for `tool_arguments()`.
@@ -87,8 +98,8 @@ class Reply:
 
     def tool_arguments(self, chunk: str, part: int | None = None) -> None:
         """Adds to the arguments of the call at `part`; by default, of the latest."""
-        self._open_queue().add_arguments(chunk, part)
-        self._wake()
+        self._sender.open_log().deltas().add_arguments(chunk, part)
+        self._sender.wake()
 
     def signature(self, chunk: str | bytes, format: Format | None = None) -> None:
         """Adds to the signature of the last part. Text or thinking after it starts a new part.
@@ -96,19 +107,21 @@ class Reply:
         Bytes, as google-genai gives them, are a whole signature. `format` names the provider that signed.
         """
         text = base64.b64encode(chunk).decode() if isinstance(chunk, bytes) else chunk
-        self._open_queue().add_signature(text, None if format is None else format_number(format))
-        self._wake()
+        self._sender.open_log().deltas().add_signature(
+            text, None if format is None else format_number(format)
+        )
+        self._sender.wake()
 
     def part(self, part: pb.Part) -> int:
         """Adds a part of any kind, and returns its position."""
-        position = self._open_queue().add_part(part)
-        self._wake()
+        position = self._sender.open_log().deltas().add_part(part)
+        self._sender.wake()
         return position
 
     def flush(self) -> None:
         """Returns once everything written so far is durable."""
-        self._open_queue()
-        self._send()
+        self._sender.open_log()
+        self._sender.flush()
 
     def finish(
         self,
@@ -121,114 +134,40 @@ class Reply:
         """Completes the message. Leaving the `with` block does so too, with no usage.
 
         If the reply was cancelled or has lapsed, this raises `RunLostError`, but still reports the usage.
+        If a provider's stream failed or was not at its end, it raises `ProviderStreamError`.
         """
-        self._end(
+        answer = self._end(
             pb.Finish(usage=usage, finish_reason=finish_reason, model=model, metadata_json=metadata_json)
         )
+        if answer and answer.status == pb.MESSAGE_STATUS_INTERRUPTED:
+            raise _stream_error(self.messages)
 
     def cancel(self, *, usage: pb.Usage | None = None) -> None:
         """Ends the message as cancelled. What was written is kept."""
         self._end(pb.Finish(status=pb.MESSAGE_STATUS_CANCELLED, usage=usage))
 
-    def _end(self, finish: pb.Finish) -> None:
-        try:
-            self._open_queue().end()
-            self._send(finish)
-        except RunLostError as error:
-            if finish.HasField("usage") and error.reason in _STOPPED:
-                # The tokens were spent. The server refuses this request too, but counts its usage once.
-                with suppress(RunLostError):
-                    self._stub.AppendDelta(self._request([], finish))
-            raise
+    def _end(self, finish: pb.Finish) -> pb.AppendDeltaResponse | None:
+        answer = self._sender.finish(finish)
+        if answer and answer.message_ids:
+            request = pb.GetChainRequest(conversation_id=self.conversation_id, leaf_id=answer.message_ids[-1])
+            self.messages, _ = read_chain(self._sender.stub, request, len(answer.message_ids))
+        return answer
 
     def _close(self, cause: BaseException | None) -> None:
         try:
-            if cause is None and not self._finished:
+            if cause is None and not self._sender.finished:
                 self.finish()
         except BaseException as error:
             cause = error
             raise
         finally:
-            self._stopped.set()
-            self._written.set()
-            self._worker.join()
-            if not self._finished and not isinstance(self._failure, RunLostError):
-                # KeyboardInterrupt and a task's cancellation are no Exception: someone asked to stop.
-                failed = isinstance(cause, Exception)
-                self._give_up(pb.MESSAGE_STATUS_INTERRUPTED if failed else pb.MESSAGE_STATUS_CANCELLED)
-
-    def _give_up(self, status: pb.MessageStatus.ValueType) -> None:
-        """Frees the conversation now rather than when the lease lapses, keeping what the server will take."""
-        self._queue.end()
-        for _ in ("with the last deltas", "without them"):
-            self._failure = None
-            with suppress(Exception):  # The caller is being given the error that led here.
-                return self._send(pb.Finish(status=status))
-            self._unanswered = []
-            self._queue.take()
-
-    def _open_queue(self) -> DeltaQueue:
-        if self._failure:
-            raise self._failure
-        if self._finished or self._stopped.is_set():
-            raise RuntimeError("the reply has ended")
-        return self._queue
-
-    def _wake(self) -> None:
-        self._written.set()
-        if self._queue.full:
-            self._send()
-
-    def _keep_sending(self) -> None:
-        with suppress(Exception):  # Kept in _failure, for the writer's next call.
-            while True:
-                self._written.wait_at_most(self._renew_seconds)
-                self._written.clear()
-                if self._stopped.is_set():
-                    return
-                self._send()
-                self._stopped.wait_at_most(min(_BATCH_SECONDS, self._renew_seconds))
-
-    def _send(self, finish: pb.Finish | None = None) -> None:
-        """With nothing to send, this renews the lease."""
-        with self._sending:
-            if self._failure:
-                raise self._failure
-            if self._finished:
-                return
-            # An interrupted send may have been stored, so its deltas go again as they were.
-            self._unanswered += self._queue.take()
-            request = self._request(self._unanswered, finish)
-            try:
-                _check_ownership(request, self._stub.AppendDelta(request))
-            except Exception as error:
-                self._failure = error
-                self.signal._set(error)
-                raise
-            self._index += len(self._unanswered)
-            self._unanswered = []
-            self._finished = finish is not None
-
-    def _request(self, deltas: list[pb.Delta], finish: pb.Finish | None) -> pb.AppendDeltaRequest:
-        return pb.AppendDeltaRequest(
-            conversation_id=self.conversation_id,
-            message_id=self.message_id,
-            expected_uid=self._uid,
-            run_id=self.run_id,
-            index=self._index,
-            deltas=deltas,
-            finish=finish,
-        )
+            self._sender.close(cause)
 
 
-def _check_ownership(request: pb.AppendDeltaRequest, answer: pb.AppendDeltaResponse) -> None:
-    """The server accepts what looks like a resend, so only its answer tells of another writer."""
-    status = pb.MESSAGE_STATUS_STREAMING
-    if request.HasField("finish"):
-        status = request.finish.status or pb.MESSAGE_STATUS_COMPLETE
-    if (answer.status, answer.next_index) != (status, request.index + len(request.deltas)):
-        raise RunLostError(
-            grpc.StatusCode.FAILED_PRECONDITION,
-            "the reply has been ended or taken over by another writer; stop writing",
-            pb.ErrorDetail(reason=pb.ERROR_REASON_RUN_ENDED),
-        )
+def _stream_error(stored: list[pb.Message]) -> ProviderStreamError:
+    problem = "ended early, or is in another format"
+    for message in stored:
+        with suppress(ValueError, TypeError, KeyError):  # The metadata may be the caller's own.
+            problem = f"failed: {json.loads(message.metadata_json)['error']}"
+    text = f"the provider's stream {problem}. The reply is stored as interrupted"
+    return ProviderStreamError(grpc.StatusCode.ABORTED, text, pb.ErrorDetail())

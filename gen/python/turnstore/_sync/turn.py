@@ -3,23 +3,34 @@
 
 from __future__ import annotations
 
-from collections.abc import Awaitable, Callable
-from contextlib import AbstractContextManager, suppress
+import time
+from collections.abc import Iterator, Awaitable, Callable
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar, overload
+from typing import Any, Generic, Literal, TypeVar, overload
 
+from google.protobuf.duration_pb2 import Duration
 from typing_extensions import Unpack
 
+from turnstore import _threads as runtime
 from turnstore import v1 as pb
 from turnstore._errors import NotFoundError
 from turnstore._format_names import Format
 from turnstore._messages import Messages, message_list
-from turnstore._options import Budget, TurnOptions, WriteOptions
+from turnstore._options import (
+    Budget,
+    StreamedTurnOptions,
+    StreamOptions,
+    TurnOptions,
+    WriteOptions,
+    split_options,
+)
 from turnstore._providers import Context
-from turnstore._turn_input import answers_call, entries, with_input
+from turnstore._turn_input import Entries
 
 from .messages import MessageMethods
 from .paging import read_chain
+from .provider_stream import ProviderStream
 from .replies import ReplyMethods
 from .reply import Reply
 
@@ -52,6 +63,18 @@ class TurnMethods(MessageMethods, ReplyMethods):
         **options: Unpack[TurnOptions],
     ) -> Output: ...
 
+    @overload
+    def turn(
+        self,
+        conversation_id: str | None,
+        input: Any,
+        call_model: Callable[[dict[str, Any]], object],
+        *,
+        format: Format,
+        stream: Literal[True],
+        **options: Unpack[StreamedTurnOptions],
+    ) -> list[pb.Message]: ...
+
     def turn(
         self, conversation_id: str | None, input: Any, call_model: Callable[[Any], Any], **options: Any
     ) -> Any:
@@ -61,7 +84,16 @@ class TurnMethods(MessageMethods, ReplyMethods):
         provider's SDK, and may return the SDK's response. A string is a user message going in, and an
         assistant message coming out. Returns what `call_model` returned. With None for the id, the store is
         never called. With `exclusive`, it raises `ConflictError` if the chain changed meanwhile.
+
+        With `stream=True`, `call_model` returns the SDK's stream. It is recorded as a live reply from its
+        first event on, so a call that the provider refuses stores nothing. Returns the reply's messages.
         """
+        if options.pop("stream", False):
+            if not options.get("format"):
+                raise TypeError("a turn with stream=True needs the provider's format")
+            streaming, options = split_options(options, StreamOptions)
+            turn = self._start_turn(conversation_id, input, **options)
+            return turn._stream(call_model, **streaming)
         turn = self._start_turn(conversation_id, input, **options)
         output = call_model(turn.prompt)
         if conversation_id is not None:
@@ -105,12 +137,13 @@ class TurnMethods(MessageMethods, ReplyMethods):
                 raise TypeError(f"a turn{'' if format else ' without a format'} has no option {name!r}")
         read: pb.GetChainResponse | pb.GetContextResponse
         prompt: Any
+        added: Entries | list[pb.Message]
         if format is None:
             context, added = None, message_list(input, pb.ROLE_USER)
             history, read = self._history_or_empty(conversation_id)
             prompt = history + message_list(added, pb.ROLE_USER)
         else:
-            added = entries(format, "user", input)
+            added = Entries.of(format, "input", input)
             context = self._context_with_input(conversation_id, format, added, budget)
             prompt, read = context.kwargs, context.response
         options = WriteOptions(create=create)
@@ -129,15 +162,12 @@ class TurnMethods(MessageMethods, ReplyMethods):
         return [], pb.GetChainResponse()
 
     def _context_with_input(
-        self, conversation_id: str | None, format: Format, added: list[Any], budget: Budget
+        self, conversation_id: str | None, format: Format, added: Entries, budget: Budget
     ) -> Context:
-        """The history within its budget, then the input. A missing conversation is an empty one."""
-        context = Context({}, pb.GetContextResponse())
-        if conversation_id is not None:
-            open_calls = pb.OPEN_CALLS_KEEP if any(map(answers_call, added)) else pb.OPEN_CALLS_ANSWER
-            with suppress(NotFoundError):
-                context = self.context(conversation_id, format=format, open_calls=open_calls, **budget)
-        return Context(with_input(context.body, format, added), context.response, format)
+        if conversation_id is None:
+            return Context(added.as_body(format), pb.GetContextResponse(), format)
+        with added.sending() as input:
+            return self.context(conversation_id, format=format, input=input, **budget)
 
 
 @dataclass(frozen=True)
@@ -149,28 +179,69 @@ class Turn(Generic[Prompt]):
     prompt: Prompt
     """The history and the input: typed messages or, with a format, its SDK's keyword arguments."""
     context: Context | None
-    """With a format: the same as an HTTP body, with the history's token count and notes."""
+    """With a format: the same as an HTTP body, with its token count and notes."""
     _format: Format | None
-    _input: list[Any]
+    _input: Any
+    """`Entries` with a format, else typed messages."""
     _options: WriteOptions
 
     def commit(self, output: Any, **options: Unpack[WriteOptions]) -> pb.AppendResponse:
         """Stores the input and the model's output in one commit."""
         format = self._format
-        added = entries(format, "assistant", output) if format else message_list(output, pb.ROLE_ASSISTANT)
-        return self._client.append(
-            self.conversation_id, self._input + added, format=format, **(self._options | options)
-        )
+        added = Entries.of(format, "output", output) if format else message_list(output, pb.ROLE_ASSISTANT)
+        with _to_send(self._input + added) as messages:
+            return self._client.append(
+                self.conversation_id, messages, format=format, **(self._options | options)
+            )
 
+    @contextmanager
     def reply(
         self, message: pb.Message | None = None, *, lease: float = 60, **options: Unpack[WriteOptions]
-    ) -> AbstractContextManager[Reply]:
+    ) -> Iterator[Reply]:
         """Stores the input and opens a live reply to it, in one commit."""
-        return self._client.reply(
-            self.conversation_id,
-            message,
-            question=self._input,
-            format=self._format,
-            lease=lease,
-            **(self._options | options),
-        )
+        with ExitStack() as stack:
+            with _to_send(self._input) as question:
+                opening = self._client.reply(
+                    self.conversation_id,
+                    message,
+                    question=question,
+                    format=self._format,
+                    lease=lease,
+                    **(self._options | options),
+                )
+                reply = stack.enter_context(opening)
+            yield reply
+
+    def _stream(
+        self,
+        call_model: Callable[[Prompt], object],
+        on_event: Callable[[Any], object] | None = None,
+        **options: Any,
+    ) -> list[pb.Message]:
+        called_at = time.monotonic_ns()
+
+        def elapsed() -> Duration:
+            duration = Duration()
+            duration.FromNanoseconds(time.monotonic_ns() - called_at)
+            return duration
+
+        with ExitStack() as stack:
+            stream = ProviderStream(call_model(self.prompt))
+            stack.callback(stream.close)
+            stream.wait_for_first()
+            time_to_first_token = elapsed()
+            if not self.conversation_id:
+                for event in stream:
+                    runtime.resolved(on_event and on_event(event))
+                return []
+            with self.reply(**options) as reply:
+                stack.pop_all()  # From here on, pipe() closes the stream.
+                reply.pipe(stream, format=self._format, on_event=on_event)
+                reply.finish(
+                    usage=pb.Usage(time_to_first_token=time_to_first_token, time_to_last_token=elapsed())
+                )
+            return reply.messages
+
+
+def _to_send(added: Entries | list[pb.Message]) -> AbstractContextManager[list[Any]]:
+    return added.sending() if isinstance(added, Entries) else nullcontext(added)
