@@ -3,14 +3,18 @@
 //   --check                         change nothing, and fail if anything is stale
 import { existsSync, mkdtempSync, readFileSync, rmSync, statSync } from "node:fs";
 import { tmpdir } from "node:os";
-import { basename, join } from "node:path";
+import { join } from "node:path";
 import { parseArgs } from "node:util";
 import { renderCodecs } from "./generate/codecs.mjs";
+import { generateGo, isGeneratedGo } from "./generate/go.mjs";
 import { generatePython } from "./generate/python.mjs";
 import { renderReference } from "./generate/reference.mjs";
-import { buf, filesIn, goPlugins, root, write } from "./generate/tools.mjs";
+import { buf, filesIn, root, write } from "./generate/tools.mjs";
 
-/** Each target writes `path` under a scratch folder, so that a failure leaves the project as it was. */
+/**
+ * Each target writes `path` under a scratch folder, so that a failure leaves the project as it was. Other files
+ * there are removed, unless `owns` says that they are not the target's.
+ */
 const targets = {
   ts: {
     path: "gen/ts",
@@ -26,21 +30,15 @@ const targets = {
     generate: (out) => write(join(out, "docs/reference.md"), renderReference()),
   },
   python: { path: "gen/python", generate: (out) => generatePython(join(out, "gen/python")) },
-  go: {
-    path: "gen/go",
-    generate: (out) => buf(["generate", "--template", "buf.gen.go.yaml", "--output", out], goPlugins()),
-  },
+  go: { path: "gen/go", generate: generateGo, owns: isGeneratedGo },
 };
-
-/** The go command keeps these. */
-const keptFiles = new Set(["go.mod", "go.sum"]);
 
 function filesOf(base, path) {
   if (!existsSync(join(base, path))) return [];
   if (statSync(join(base, path)).isFile()) return [path];
   return filesIn(join(base, path))
     .map((file) => join(path, file))
-    .filter((file) => !keptFiles.has(basename(file)) && !file.includes("__pycache__"));
+    .filter((file) => !file.includes("__pycache__"));
 }
 
 const contentOf = (file) => (existsSync(file) ? readFileSync(file, "utf8") : undefined);
@@ -54,9 +52,9 @@ function main(scratch) {
   }
 
   const stale = [];
-  for (const { path, generate } of names.map((name) => targets[name])) {
+  for (const { path, generate, owns = () => true } of names.map((name) => targets[name])) {
     generate(scratch);
-    for (const file of new Set([...filesOf(scratch, path), ...filesOf(root, path)])) {
+    for (const file of new Set([...filesOf(scratch, path), ...filesOf(root, path).filter(owns)])) {
       const fresh = contentOf(join(scratch, file));
       if (fresh === contentOf(join(root, file))) continue;
       stale.push(file);

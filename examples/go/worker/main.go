@@ -11,7 +11,7 @@ import (
 
 	"google.golang.org/protobuf/encoding/protojson"
 
-	"turnstore.invalid/examples/client"
+	"turnstore.invalid/go/turnstore"
 	pb "turnstore.invalid/go/turnstore/v1"
 )
 
@@ -25,15 +25,14 @@ func main() {
 }
 
 func work(ctx context.Context, id string) error {
-	connection, err := client.Dial()
+	client, err := turnstore.New(turnstore.Config{})
 	if err != nil {
 		return err
 	}
-	defer connection.Close()
-	store := pb.NewConversationServiceClient(connection)
+	defer client.Close()
 
 	everything := &pb.SubscribeRequest{ConversationId: id, FromBeginning: true, Wait: true}
-	for frame, err := range client.Follow(ctx, store, everything) {
+	for frame, err := range client.Subscribe(ctx, everything, turnstore.RetryFor(turnstore.Forever)) {
 		if err != nil {
 			return err
 		}
@@ -43,7 +42,7 @@ func work(ctx context.Context, id string) error {
 		}
 		fmt.Println(string(line))
 		for _, message := range frame.GetEvent().GetMessages() {
-			if err := answer(ctx, store, id, message); err != nil {
+			if err := answer(ctx, client, id, message); err != nil {
 				return err
 			}
 		}
@@ -51,7 +50,7 @@ func work(ctx context.Context, id string) error {
 	return nil
 }
 
-func answer(ctx context.Context, store pb.ConversationServiceClient, id string, message *pb.Message) error {
+func answer(ctx context.Context, client *turnstore.Client, id string, message *pb.Message) error {
 	var results []*pb.Part
 	for _, part := range message.Parts {
 		if call := part.GetToolCall(); call.GetName() == "echo" {
@@ -61,7 +60,7 @@ func answer(ctx context.Context, store pb.ConversationServiceClient, id string, 
 	if len(results) == 0 || message.Status != pb.MessageStatus_MESSAGE_STATUS_COMPLETE {
 		return nil
 	}
-	_, err := store.Append(ctx, &pb.AppendRequest{
+	_, err := client.Append(ctx, &pb.AppendRequest{
 		ConversationId: id,
 		// The same for every worker and every sight of this message, so it is answered once.
 		RequestId: fmt.Sprintf("echo-%d", message.Seq),
@@ -77,11 +76,11 @@ func answer(ctx context.Context, store pb.ConversationServiceClient, id string, 
 func echo(call *pb.ToolCall) *pb.ToolResult {
 	var arguments struct{ Text string }
 	if err := json.Unmarshal([]byte(call.Arguments), &arguments); err != nil {
-		problem := &pb.Part{Kind: &pb.Part_Text{Text: err.Error()}}
+		problem := turnstore.Text(err.Error())
 		return &pb.ToolResult{CallId: call.Id, IsError: true, Parts: []*pb.Part{problem}}
 	}
 	return &pb.ToolResult{CallId: call.Id, Parts: []*pb.Part{
-		{Kind: &pb.Part_Text{Text: arguments.Text}},
+		turnstore.Text(arguments.Text),
 		{Kind: &pb.Part_Json{Json: call.Arguments}},
 	}}
 }
