@@ -1,7 +1,6 @@
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { mkdtempSync, rmSync } from "node:fs";
-import { createServer } from "node:http";
 import { tmpdir } from "node:os";
 import { delimiter, join } from "node:path";
 
@@ -15,10 +14,10 @@ import {
   SubscribeResponseSchema,
 } from "../../src/client/node.js";
 import { applyDelta } from "../../src/common/deltas.js";
-import { startTestServer } from "../../src/testing/index.js";
 import { needs } from "../support/needs.js";
 import { projectRoot } from "../support/process.js";
 import { type SpawnedServer, spawnServer } from "../support/server.js";
+import { startRestarter, startSecureServer } from "./servers.js";
 import { goExamples, hasToolchain, python, run } from "./toolchain.js";
 
 const SLOW = 240_000;
@@ -35,7 +34,7 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
     const packages = join(folder, "site-packages");
     const offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"];
     const installing = run(python, ["-m", "pip", "install", ...offline, "--target", packages, "."]);
-    const building = run("go", ["-C", "examples/go", "build", "-o", goExamples, "./..."]);
+    const building = run("go", ["-C", "examples/go", "build", "-o", goExamples, "./worker"]);
     const starting = spawnServer({ store: join(folder, "store") }).then((started) => {
       server = started;
     });
@@ -61,17 +60,6 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
     });
     onTestFinished(() => void child.kill("SIGKILL"));
     return { child, exitCode: once(child, "close").then(([code]) => code) };
-  }
-
-  async function startSecureServer() {
-    const [tlsCert, tlsKey] = [join(folder, "cert.pem"), join(folder, "key.pem")];
-    const request = "req -x509 -nodes -newkey ec -pkeyopt ec_paramgen_curve:P-256 -subj /CN=test";
-    const names = ["-addext", "subjectAltName=IP:127.0.0.1"];
-    await run("openssl", [...request.split(" "), ...names, "-out", tlsCert, "-keyout", tlsKey]);
-    const operatorToken = crypto.randomUUID();
-    const secure = await startTestServer({ tlsCert, tlsKey, operatorToken });
-    onTestFinished(() => secure.close());
-    return { SECURE_URL: secure.grpcUrl, SECURE_TOKEN: operatorToken, SECURE_CERTIFICATE: tlsCert };
   }
 
   test(
@@ -152,39 +140,13 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
     SLOW,
   );
 
-  test("the Go tour appends, streams and resumes", async () => {
-    const { SECURE_URL, SECURE_TOKEN, SECURE_CERTIFICATE } = await startSecureServer();
-    const secure = {
-      TURNSTORE_URL: SECURE_URL,
-      TURNSTORE_TOKEN: SECURE_TOKEN,
-      SSL_CERT_FILE: SECURE_CERTIFICATE,
-    };
-    // On macOS, Go takes its authorities from the keychain alone.
-    const output = await run(`${goExamples}tour`, [], process.platform === "darwin" ? env : secure);
-    expect(output.split("\n")).toEqual([
-      "asked: Weather in Oslo?",
-      "version 2 EVENT_KIND_APPENDED It is 3 °C.",
-      "version 3 EVENT_KIND_REPLY_FINISHED It is 3 °C.",
-      "conflict: it is at version 3",
-      "",
-    ]);
-  });
-
   async function expectPytestToPass(selection: string, moreEnv = {}) {
-    const restarter = createServer(async (_, response) => {
-      await server.kill();
-      await server.restart();
-      response.end();
-    }).listen(0, "127.0.0.1");
-    onTestFinished(() => void restarter.close());
-    await once(restarter, "listening");
-
     const options = ["-q", "--tb=short", "-p", "no:cacheprovider", selection];
     const report = await run(python, ["-m", "pytest", ...options], {
       ...env,
       ...moreEnv,
       MAIN_URL: server.url,
-      RESTART_ADDRESS: `127.0.0.1:${restarter.address().port}`,
+      RESTART_ADDRESS: await startRestarter(server),
     });
     expect(report).toMatch(/^\d+ passed in /m);
   }

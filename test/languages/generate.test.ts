@@ -2,25 +2,16 @@ import {
   appendFileSync,
   cpSync,
   existsSync,
-  mkdtempSync,
   readFileSync,
-  rmSync,
   statSync,
   symlinkSync,
   writeFileSync,
 } from "node:fs";
-import { tmpdir } from "node:os";
 import { join } from "node:path";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, test } from "vitest";
 import { AdminService, ConversationService, DocumentService, StateService } from "../../src/common/api.js";
 import { projectRoot } from "../support/process.js";
-import { read, run, snippet } from "./toolchain.js";
-
-function scratchFolder() {
-  const folder = mkdtempSync(join(tmpdir(), "turnstore-"));
-  onTestFinished(() => rmSync(folder, { recursive: true }));
-  return folder;
-}
+import { read, run, scratchFolder, snippet } from "./toolchain.js";
 
 test("with Node alone, a change to the schema is reported, and then written where it shows", async () => {
   const copy = scratchFolder();
@@ -76,7 +67,9 @@ test("the recipe for any other language generates the public schema alone", asyn
 
 test("the Go snippets are taken from the examples", () => {
   const unindented = (code: string) => code.replace(/^\t+/gm, "");
-  expect(unindented(read("examples/go/tour/main.go"))).toContain(unindented(snippet("go")));
+  for (const call of ["turnstore.New", "client.Reply", "client.Subscribe"]) {
+    expect(unindented(read("examples/go/tour/main.go"))).toContain(unindented(snippet("go", call)));
+  }
   for (const line of snippet("gomod").split("\n")) {
     expect(read("examples/go/go.mod")).toContain(line.replace("require ", ""));
   }

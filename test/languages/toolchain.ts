@@ -1,6 +1,9 @@
 import { execFile } from "node:child_process";
-import { existsSync, readFileSync } from "node:fs";
+import { existsSync, mkdtempSync, readFileSync, rmSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { promisify } from "node:util";
+import { onTestFinished } from "vitest";
 import { needs } from "../support/needs.js";
 import { projectRoot } from "../support/process.js";
 
@@ -19,6 +22,13 @@ export async function run(program: string, args: string[], env = {}): Promise<st
     const { message, stdout } = error as Error & { stdout: string };
     throw new Error(`${message}\n${stdout}`);
   }
+}
+
+/** An empty folder, which is removed when the test ends. */
+export function scratchFolder(): string {
+  const folder = mkdtempSync(join(tmpdir(), "turnstore-"));
+  onTestFinished(() => rmSync(folder, { recursive: true }));
+  return folder;
 }
 
 export const read = (file: string) => readFileSync(projectRoot + file, "utf8");
