@@ -9,6 +9,7 @@ import type {
   WriteDocumentsResponse,
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
+import { pages } from "../common/pages.js";
 import type { Calls } from "./calls.js";
 import type { CallOptions } from "./options.js";
 
@@ -91,10 +92,5 @@ export function documentsOf(calls: Calls, scope: MessageInitShape<typeof Documen
 async function* documentsIn(
   readPage: (pageToken: string) => Promise<{ documents: Document[]; nextPageToken: string }>,
 ): AsyncGenerator<Document, void> {
-  let pageToken = "";
-  do {
-    const page = await readPage(pageToken);
-    yield* page.documents;
-    pageToken = page.nextPageToken;
-  } while (pageToken);
+  for await (const page of pages(readPage)) yield* page.documents;
 }

@@ -18,6 +18,7 @@ import {
   usageLine,
   type WholeExport,
 } from "../../common/export.js";
+import { pages } from "../../common/pages.js";
 import { formatsByName } from "../../formats/index.js";
 import { providerLine } from "../files/provider.js";
 import { Spool } from "../files/spool.js";
@@ -25,7 +26,6 @@ import { inOrder, type Job } from "../ordered.js";
 import { escapeControls, type Io, print } from "../terminal.js";
 import { damageAdvice, formatNumber } from "../view/format.js";
 import { Progress } from "../view/progress.js";
-import { pages } from "./pages.js";
 
 interface ExportOptions {
   format: string;

@@ -7,10 +7,10 @@ import {
   KeyRole,
   type Turnstore,
 } from "../../client/node.js";
+import { pages } from "../../common/pages.js";
 import { type Io, print, printJson, printNote, screenOf } from "../terminal.js";
 import { formatRelativeTime } from "../view/format.js";
 import { type Column, renderTable } from "../view/table.js";
-import { pages } from "./pages.js";
 
 interface KeyOptions {
   role?: string;

@@ -6,6 +6,7 @@ import {
   type Turnstore,
   textOf,
 } from "../../client/node.js";
+import { pages } from "../../common/pages.js";
 import { type Io, oneLine, print, printJson, printNote, screenOf } from "../terminal.js";
 import {
   damageAdvice,
@@ -15,7 +16,6 @@ import {
   formatRelativeTime,
 } from "../view/format.js";
 import { type Column, renderTable } from "../view/table.js";
-import { pages } from "./pages.js";
 
 interface ListOptions {
   user?: string;

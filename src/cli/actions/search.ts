@@ -9,6 +9,7 @@ import {
   type Turnstore,
   timestampFromDate,
 } from "../../client/node.js";
+import { pages } from "../../common/pages.js";
 import {
   escapeControls,
   type Io,
@@ -21,7 +22,6 @@ import {
 } from "../terminal.js";
 import { formatRelativeTime, joinDetails, pluralize } from "../view/format.js";
 import { Progress } from "../view/progress.js";
-import { pages } from "./pages.js";
 
 interface SearchOptions {
   user?: string;

@@ -6,11 +6,12 @@ import {
   MessageSchema,
   type Turnstore,
 } from "../../client/node.js";
+import { pages } from "../../common/pages.js";
 import { escapeControls, type Io, print, screenOf } from "../terminal.js";
 import { pluralize } from "../view/format.js";
 import { Transcript } from "../view/transcript.js";
 import { renderTree } from "../view/tree.js";
-import { pages, readChain } from "./pages.js";
+import { readChain } from "./read-chain.js";
 
 interface ShowOptions {
   tree?: boolean;

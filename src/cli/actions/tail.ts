@@ -14,7 +14,7 @@ import {
 import { applyDelta } from "../../common/deltas.js";
 import { type Io, print, printJson, printNote, screenOf } from "../terminal.js";
 import { Transcript } from "../view/transcript.js";
-import { readChain } from "./pages.js";
+import { readChain } from "./read-chain.js";
 
 interface TailOptions {
   limit: number;

@@ -7,10 +7,10 @@ import {
   type UsageTotals,
   UsageTotalsSchema,
 } from "../../client/node.js";
+import { pages } from "../../common/pages.js";
 import { type Io, print, printJson, printNote, screenOf } from "../terminal.js";
 import { formatDollars, formatNumber, pluralize } from "../view/format.js";
 import { type Column, renderTable } from "../view/table.js";
-import { pages } from "./pages.js";
 
 type Group = "day" | "model" | "user";
 

@@ -1,5 +1,6 @@
 import type { UIMessage, UIMessageChunk } from "ai";
 import { durationFromMs, ErrorReason, hasReason, IfBusy, Role, type Turnstore } from "../../client/index.js";
+import { pages } from "../../common/pages.js";
 import { type CreateSettings, unlessMissing } from "../history.js";
 import type { Generate, GenerateContext } from "./answer.js";
 import { answersIn, checkApprovals, claimApprovals, stale, withStoppedCallsClosed } from "./approvals.js";
@@ -189,22 +190,13 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
     const [{ id, parentId }] = await storedFrom(this.#client, { conversationId: chatId }, messageId);
     // An answer that was written again, after an approval say, is still one alternative.
     const versions = new Map<string, string>();
-    let pageToken = "";
-    do {
-      const request = {
-        conversationId: chatId,
-        parentId,
-        sidechain: false,
-        pageToken,
-        mediaByReference: true,
-      };
-      const page = await this.#client.listMessages(request);
+    const request = { conversationId: chatId, parentId, sidechain: false, mediaByReference: true };
+    for await (const page of pages((pageToken) => this.#client.listMessages({ ...request, pageToken }))) {
       for (const sibling of page.messages) {
         const key = (sibling.role === Role.ASSISTANT && sibling.groupId) || sibling.id;
         if (versions.get(key) !== id) versions.set(key, sibling.id);
       }
-      pageToken = page.nextPageToken;
-    } while (pageToken);
+    }
     const ids = [...versions.values()];
     return { ids, index: ids.indexOf(id) };
   }

@@ -1,5 +1,6 @@
 import type { UIMessage } from "ai";
 import { Code, ErrorReason, type Turnstore, TurnstoreError } from "../../client/index.js";
+import { pages } from "../../common/pages.js";
 import { sameJson } from "../json.js";
 import { alreadyAnswered, approvalOf, keepsAnswer, REQUESTED, RESPONDED, stale } from "./approvals.js";
 import { likeStored } from "./files.js";
@@ -62,18 +63,10 @@ function answerCalls(stored: UIMessage, posted: UIMessage): UIMessage {
 }
 
 async function isStored(client: Turnstore, conversationId: string, groupId: string): Promise<boolean> {
-  let pageToken = "";
-  do {
-    const page = await client.listMessages({
-      conversationId,
-      groupId,
-      pageSize: 1,
-      pageToken,
-      mediaByReference: true,
-    });
+  const request = { conversationId, groupId, pageSize: 1, mediaByReference: true };
+  for await (const page of pages((pageToken) => client.listMessages({ ...request, pageToken }))) {
     if (page.messages.length > 0) return true;
-    pageToken = page.nextPageToken;
-  } while (pageToken);
+  }
   return false;
 }
 

@@ -1,17 +1,6 @@
 import type { Message, Turnstore } from "../../client/node.js";
 import { limits } from "../../common/limits.js";
-
-/** Every page of a listing, each fetched when the one before has been used. */
-export async function* pages<Page extends { nextPageToken: string }>(
-  fetchPage: (pageToken: string) => Promise<Page>,
-): AsyncGenerator<Page> {
-  let pageToken = "";
-  do {
-    const page = await fetchPage(pageToken);
-    yield page;
-    pageToken = page.nextPageToken;
-  } while (pageToken);
-}
+import { pages } from "../../common/pages.js";
 
 /** The last `limit` messages of a chain, with their sidechains, in order of arrival. */
 export async function readChain(client: Turnstore, conversationId: string, limit: number, leafId?: string) {
