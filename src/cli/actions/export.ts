@@ -142,7 +142,7 @@ async function* documentJobs(client: Turnstore, scope: DocumentScope): AsyncGene
         yield { size: document.size, run: async () => ({ name, pieces: [documentLine(scope, document)] }) };
     }
   } catch (error) {
-    // A user's token exports what is its own.
+    // A user's token may not read the tenant's documents, so its export goes on without them.
     if (scope.tenant && hasReason(error, ErrorReason.PERMISSION_DENIED)) return;
     if (!hasReason(error, ErrorReason.DATA_LOSS)) throw error;
     yield { run: async () => ({ name, problem: error.message }) };
