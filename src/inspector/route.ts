@@ -7,28 +7,41 @@ export interface Place {
   view: View;
   /** The message to show. */
   message: string;
+  /** Text to highlight in it. */
+  mark: string;
 }
 
-export type Route = { page: "list"; filters: URLSearchParams } | { page: "conversation"; place: Place };
+/** The pages that span conversations, with their paths. */
+const listings = { list: "/", search: "/search" };
+export type Listing = keyof typeof listings;
+export type Filters = Record<string, string | undefined>;
+
+export type Route = { page: Listing; filters: Filters } | { page: "conversation"; place: Place };
 
 export function parseRoute(hash: string): Route {
   const [, path = "", search = ""] = /^#?([^?]*)\??(.*)$/s.exec(hash) ?? [];
-  const query = new URLSearchParams(search);
+  const query: Filters = Object.fromEntries(new URLSearchParams(search));
   const id = /^\/c\/(.+)$/s.exec(path)?.[1];
-  if (!id) return { page: "list", filters: query };
-  const view = views.find((name) => name === query.get("view")) ?? "transcript";
-  return { page: "conversation", place: { id: decode(id), view, message: query.get("m") ?? "" } };
+  if (!id) {
+    const page = (Object.keys(listings) as Listing[]).find((name) => listings[name] === path);
+    return { page: page ?? "list", filters: query };
+  }
+  const view = views.find((name) => name === query.view) ?? "transcript";
+  return {
+    page: "conversation",
+    place: { id: decode(id), view, message: query.m ?? "", mark: query.mark ?? "" },
+  };
 }
 
-export function conversationLink({ id, view, message = "" }: Pick<Place, "id"> & Partial<Place>): string {
-  return link(`/c/${encodeURIComponent(id)}`, { view: view === "transcript" ? "" : view, m: message });
+export function conversationLink({ id, view, message, mark }: Pick<Place, "id"> & Partial<Place>): string {
+  return link(`/c/${encodeURIComponent(id)}`, { view: view === "transcript" ? "" : view, m: message, mark });
 }
 
-export function listLink(filters: Record<string, string> = {}): string {
-  return link("/", filters);
-}
+export const listingLink = (page: Listing, filters: Filters = {}): string => link(listings[page], filters);
+export const listLink = (filters?: Filters): string => listingLink("list", filters);
+export const searchLink = (filters?: Filters): string => listingLink("search", filters);
 
-function link(path: string, fields: Record<string, string | undefined>): string {
+function link(path: string, fields: Filters): string {
   const query = new URLSearchParams();
   for (const [name, value] of Object.entries(fields)) if (value) query.set(name, value);
   return query.size > 0 ? `#${path}?${query}` : `#${path}`;

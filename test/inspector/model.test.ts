@@ -68,13 +68,18 @@ test("a link leads to its place, whatever the ids", () => {
   );
   fc.assert(
     fc.property(id, id, (id, message) => {
-      const place = { id, message, view: "tree" };
+      const place = { id, message, mark: id, view: "tree" };
       const { hash } = new URL(conversationLink(place), "http://localhost/");
       expect(parseRoute(hash)).toEqual({ page: "conversation", place });
     }),
     seeded,
   );
-  expect(parseRoute("#/c/5%?view=nonsense").place).toEqual({ id: "5%", message: "", view: "transcript" });
+  expect(parseRoute("#/c/5%?view=nonsense").place).toEqual({
+    id: "5%",
+    message: "",
+    mark: "",
+    view: "transcript",
+  });
 });
 
 test("a page never puts a live reply back, and nothing reopens a finished one", () => {

@@ -1,10 +1,13 @@
-import type { ComponentChildren, VNode } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import { type ComponentChildren, createContext, type VNode } from "preact";
+import { useContext, useMemo, useState } from "preact/hooks";
 import { jsonTokens } from "../../common/json-scan.js";
 import { count } from "../model/display.js";
 import { indentJson } from "../model/json-text.js";
 import { useCopy } from "./hooks.js";
 import { IconButton } from "./icon.js";
+
+/** Text that a search found. What is shortened is shown far enough to include it. */
+export const Found = createContext("");
 
 interface ExcerptProps {
   text: string;
@@ -16,7 +19,10 @@ interface ExcerptProps {
 /** The start of a text, and more on request: a message may hold megabytes. */
 export function Excerpt({ text, limit, children }: ExcerptProps): VNode {
   const [asked, setAsked] = useState(0);
-  const length = Math.max(limit, asked);
+  const found = useContext(Found);
+  const foundAt = found ? text.indexOf(found) : -1;
+  // `startOf` may go back by a quarter.
+  const length = Math.max(limit, asked, foundAt < 0 ? 0 : Math.ceil((foundAt + found.length) / 0.75));
   const shown = text.length < length * 1.25 ? text : startOf(text, length);
   return (
     <>
@@ -77,7 +83,8 @@ const longestString = 240;
 /** Keeps a prompt or an encoded file from hiding the structure around it. */
 function LongString({ token }: { token: string }): VNode {
   const [open, setOpen] = useState(false);
-  if (open) return <span>{token}</span>;
+  const found = useContext(Found);
+  if (open || (found && token.includes(found))) return <span>{token}</span>;
   return (
     <span>
       {startOf(token, longestString)}{" "}

@@ -20,12 +20,13 @@ interface Props {
   label: ComponentChildren;
   /** Shown beside the label while it is closed. */
   hint?: string;
-  open?: boolean;
+  /** The linked message, if it is inside. That opens it, even if the user closed it earlier. */
+  holds?: string;
   children: ComponentChildren;
 }
 
-export function Collapsible({ name, label, hint, open: initially, children }: Props): VNode {
-  const [open, setOpen] = useToggle(name, initially);
+export function Collapsible({ name, label, hint, holds = "", children }: Props): VNode {
+  const [open, setOpen] = useToggle(`${name} ${holds}`, holds !== "");
   return (
     <details class="fold" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary aria-keyshortcuts="o">

@@ -1,4 +1,5 @@
 import { useEffect, useLayoutEffect, useMemo, useReducer, useRef, useState } from "preact/hooks";
+import { Changes } from "../model/changes.js";
 import { isTemporary, retrying } from "../model/errors.js";
 import { remembered } from "../model/history.js";
 import { type Observable, throttled } from "../model/observable.js";
@@ -35,6 +36,15 @@ export function useWhileVisible(task: (signal: AbortSignal) => void, inputs: unk
     task(controller.signal);
     return () => controller.abort();
   }, [hidden, ...inputs]);
+}
+
+/** Watches all conversations, and counts the changes to those that matter. */
+export function useChanges(matters: (conversationId: string) => boolean): Changes {
+  const [changes] = useState(() => new Changes());
+  const latest = useRef(matters);
+  latest.current = matters;
+  useWhileVisible((signal) => changes.follow(signal, (id) => latest.current(id)), []);
+  return useObserved(changes);
 }
 
 /**
@@ -75,6 +85,16 @@ export function useRemembered<Value>(key: string, initial: Value): [Value, (valu
     redraw();
   };
   return [slot.value, set];
+}
+
+/** The value, once `inputs` have stopped changing: a costly read should not follow every keystroke. */
+export function useDebounced<Value>(value: Value, inputs: unknown[]): Value {
+  const [settled, setSettled] = useState(value);
+  useEffect(() => {
+    const timer = setTimeout(() => setSettled(value), 200);
+    return () => clearTimeout(timer);
+  }, inputs);
+  return settled;
 }
 
 /** A setting that this browser keeps. */

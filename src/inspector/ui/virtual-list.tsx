@@ -3,6 +3,7 @@ import type { ComponentChildren, VNode } from "preact";
 import { useCallback, useEffect, useLayoutEffect, useRef, useState } from "preact/hooks";
 import { remembered } from "../model/history.js";
 import { useKeys } from "./keys.js";
+import { markText } from "./mark.js";
 
 interface Props<Item> {
   label: string;
@@ -15,8 +16,8 @@ interface Props<Item> {
   rowHeight: number;
   /** Open at the end, and stay there while rows grow or arrive. */
   followEnd?: boolean;
-  /** A row to bring into view and focus, once for each `name`. */
-  target?: { name: string; index: number };
+  /** A row to bring into view and focus, once for each `name`. `mark` is text to highlight in it. */
+  target?: { name: string; index: number; mark?: string };
   /** Goes to the first row, if that is not among the items yet. */
   goToStart?: () => void;
   onNearStart?: () => void;
@@ -124,6 +125,9 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     if (restored) list.scrollToOffset(startOf(restored.index) + restored.offsetInRow);
     else if (followEnd && !found) list.scrollToEnd();
   }, []);
+  const highlight = () => markText(scroller.current?.querySelector("[aria-current]"), found?.mark ?? "");
+  // Rows are drawn anew whenever they scroll back into view.
+  useEffect(() => void highlight());
   /** A restored position takes precedence over the target that the list is opened with. */
   const skipsTarget = useRef(restored !== undefined);
   useLayoutEffect(() => {
@@ -132,8 +136,12 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     if (!found || skips) return;
     const row = () => rowAt(found.index);
     // The target may be nested deep inside a tall row.
-    const reveal = () =>
-      row()?.querySelector("[data-row] [aria-current]")?.scrollIntoView({ block: "nearest" });
+    const reveal = () => {
+      const place = (highlight() ?? row()?.querySelector("[aria-current]"))?.getBoundingClientRect();
+      const view = scroller.current?.getBoundingClientRect();
+      if (!place || !view || place.top < view.bottom - view.height / 4) return;
+      list.scrollBy(place.top - view.top - view.height / 3);
+    };
     const top = row()?.getBoundingClientRect().top ?? -1;
     const frame = scroller.current?.getBoundingClientRect();
     const inView = frame && top >= frame.top && top < frame.bottom;

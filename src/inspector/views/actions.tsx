@@ -5,7 +5,7 @@ import { formatsByName } from "../../common/formats.js";
 import { connection } from "../model/connection.js";
 import { preview } from "../model/display.js";
 import { exportFile } from "../model/export.js";
-import { conversationLink, listLink } from "../route.js";
+import { conversationLink, listLink, searchLink } from "../route.js";
 import { Dialog } from "../ui/dialog.js";
 import { download } from "../ui/external.js";
 import { useAction, useObserved } from "../ui/hooks.js";
@@ -31,6 +31,9 @@ export function Actions({ live, conversation }: ViewProps): VNode {
           <Icon name="stop" /> <span>Stop run</span>
         </button>
       )}
+      <a class="button" href={searchLink({ conversation: id })} aria-keyshortcuts="/">
+        <Icon name="search" /> <span>Find</span>
+      </a>
       <ExportButton id={id} />
       <DeleteButton id={id} uid={uid} />
     </div>
@@ -150,7 +153,7 @@ export function MakeActive({ live, conversation, place, chain }: ViewProps): VNo
       <ErrorBanner error={error} />
       <p class="banner">
         <span>This is not the active chain.</span>
-        <a href={conversationLink({ ...place, message: "" })}>Back to the active one</a>
+        <a href={conversationLink({ id: place.id, view: place.view })}>Back to the active one</a>
         {canWrite && (
           <button type="button" onClick={activate}>
             Make active

@@ -2,18 +2,35 @@ import type { VNode } from "preact";
 import { useLayoutEffect, useRef, useState } from "preact/hooks";
 import { connection } from "../model/connection.js";
 import { historyEntry } from "../model/history.js";
-import { listLink, parseRoute } from "../route.js";
+import { type Filters, type Listing, listingLink, parseRoute, type Route } from "../route.js";
 import { Dialog } from "../ui/dialog.js";
 import { useListener, useObserved, usePreference, useRedraw, useWhileVisible } from "../ui/hooks.js";
-import { IconButton } from "../ui/icon.js";
+import { Icon, IconButton } from "../ui/icon.js";
 import { useControlKeys, useScrollKeys } from "../ui/keys.js";
 import { PlainText } from "../ui/markdown.js";
 import { Facts } from "../ui/notice.js";
 import { ConversationPage } from "./conversation.js";
 import { ListPage } from "./list.js";
+import { SearchPage } from "./search.js";
 import { SignIn } from "./sign-in.js";
 
 const statusWords = { connecting: "Connecting…", live: "Live", reconnecting: "Reconnecting…", idle: "" };
+
+const pages = [
+  { page: "list", label: "Conversations", icon: "list", shortcut: "u" },
+  { page: "search", label: "Search", icon: "search", shortcut: "s" },
+] as const;
+
+function pageAt(route: Route): VNode {
+  switch (route.page) {
+    case "list":
+      return <ListPage query={route.filters} />;
+    case "search":
+      return <SearchPage filters={route.filters} />;
+    case "conversation":
+      return <ConversationPage key={route.place.id} place={route.place} />;
+  }
+}
 
 export function App(): VNode {
   useListener("hashchange", useRedraw());
@@ -25,26 +42,32 @@ export function App(): VNode {
   // First, since it may replace the address.
   historyEntry();
   const route = parseRoute(location.hash);
-  // Links back to the list keep its last filters.
-  const list = useRef(listLink());
-  if (route.page === "list") list.current = listLink(Object.fromEntries(route.filters));
+  // Links back to a page keep its last filters.
+  const lastFilters = useRef<Partial<Record<Listing, Filters>>>({}).current;
+  if (route.page !== "conversation") lastFilters[route.page] = route.filters;
+  const linkTo = (page: Listing) => listingLink(page, lastFilters[page]);
   return (
     <PlainText value={Boolean(plainText)}>
       <header class="bar">
-        <a class="brand" href={list.current} aria-keyshortcuts="u">
+        <a class="brand" href={linkTo("list")}>
           <img src="icon.svg" alt="" />
-          Turnstore
+          <span class="wide-label">Turnstore</span>
         </a>
-        <nav aria-label="Breadcrumb">
-          {route.page === "conversation" && (
-            <>
-              <a href={list.current}>Conversations</a>
-              <code>{route.place.id}</code>
-            </>
-          )}
+        <nav aria-label="Pages">
+          {!needsToken &&
+            pages.map(({ page, label, icon, shortcut }) => (
+              <a
+                href={linkTo(page)}
+                aria-current={page === route.page ? "page" : undefined}
+                aria-keyshortcuts={shortcut}
+              >
+                <Icon name={icon} />
+                <span class="wide-label">{label}</span>
+              </a>
+            ))}
         </nav>
         <span class={`status ${status}`} role="status">
-          {!needsToken && statusWords[status]}
+          {!needsToken && statusWords[status] && <span class="wide-label">{statusWords[status]}</span>}
         </span>
         {token && !needsToken && (
           <button type="button" onClick={() => connection.useToken("")}>
@@ -63,15 +86,7 @@ export function App(): VNode {
         <ThemeSwitch />
         <Help />
       </header>
-      <main>
-        {needsToken ? (
-          <SignIn />
-        ) : route.page === "list" ? (
-          <ListPage query={route.filters} />
-        ) : (
-          <ConversationPage key={route.place.id} place={route.place} />
-        )}
-      </main>
+      <main>{needsToken ? <SignIn /> : pageAt(route)}</main>
     </PlainText>
   );
 }
@@ -93,8 +108,9 @@ function ThemeSwitch(): VNode {
 const shortcuts: [string, string][] = [
   ["Next or previous row", "j k"],
   ["First or last row", "g G"],
-  ["Find in the list", "/"],
+  ["Find in this list or conversation", "/"],
   ["Back to the list", "u"],
+  ["Search all messages", "s"],
   ["Switch view", "1 2 3 4 5"],
   ["Previous or next alternative", "h l"],
   ["Open or close what is folded", "o"],

@@ -1,5 +1,5 @@
 import type { TargetedSubmitEvent, VNode } from "preact";
-import { useMemo, useState } from "preact/hooks";
+import { useMemo } from "preact/hooks";
 import {
   type Conversation,
   ConversationOrder,
@@ -11,8 +11,9 @@ import { connection } from "../model/connection.js";
 import { ago, compact, count, dollars, fromNow, fullTime, plural } from "../model/display.js";
 import { remembered } from "../model/history.js";
 import { LiveList } from "../model/live-list.js";
-import { conversationLink, listLink } from "../route.js";
+import { conversationLink, type Filters, listLink, searchLink } from "../route.js";
 import { Code } from "../ui/code.js";
+import { TextFilter, useFilterFields } from "../ui/filters.js";
 import { useNow, useObserved, useRead, useTitle, useWhileVisible } from "../ui/hooks.js";
 import { Badge, EmptyState, ErrorBanner, Loading } from "../ui/notice.js";
 import { VirtualList } from "../ui/virtual-list.js";
@@ -24,23 +25,25 @@ const statuses = new Map([
   ["archived", ConversationStatus.ARCHIVED],
 ]);
 
+const searchFor = ({ find, user, tag }: Filters) => searchLink({ q: find, user, tag });
+
 const idOf = ({ id }: Conversation) => id;
 
-export function ListPage({ query }: { query: URLSearchParams }): VNode {
+export function ListPage({ query }: { query: Filters }): VNode {
   useTitle("Conversations");
   const filters = {
-    userId: query.get("user") ?? "",
-    sessionId: query.get("session") ?? "",
-    tag: query.get("tag") ?? "",
-    status: statuses.get(query.get("status") ?? ""),
-    order: query.get("order") === "created" ? ConversationOrder.CREATION : undefined,
+    userId: query.user ?? "",
+    sessionId: query.session ?? "",
+    tag: query.tag ?? "",
+    status: statuses.get(query.status ?? ""),
+    order: query.order === "created" ? ConversationOrder.CREATION : undefined,
   };
   const key = `list ${JSON.stringify(filters)}`;
   const list = useObserved(useMemo(() => remembered(key, () => new LiveList(filters)), [key]));
   useWhileVisible((signal) => list.follow(signal), [list]);
   const now = useNow();
 
-  const find = query.get("find") ?? "";
+  const find = query.find ?? "";
   const { conversations, damagedIds, hasMore } = list;
   useRead(async (signal) => find && list.readFirstMessages(signal), [list, find !== ""], [conversations]);
   const matches = (text = "") => text.toLowerCase().includes(find.toLowerCase());
@@ -68,8 +71,13 @@ export function ListPage({ query }: { query: URLSearchParams }): VNode {
           </span>
         )}
         {readMore}
-        <Filters query={query} only={shown?.length === 1 ? shown[0]?.id : undefined} />
+        <ListFilters query={query} only={shown?.length === 1 ? shown[0]?.id : undefined} />
       </div>
+      {find && (
+        <p class="list-note muted">
+          This looks at titles and ids. <a href={searchFor(query)}>Search all messages for these words</a>
+        </p>
+      )}
       <ErrorBanner error={list.error} />
       {damagedIds.length > 0 && (
         <p class="banner problem">
@@ -118,27 +126,19 @@ export function ListPage({ query }: { query: URLSearchParams }): VNode {
   );
 }
 
-/** Enter opens the conversation with exactly the typed id or, failing that, `only`: the one that matches. */
-function Filters({ query, only }: { query: URLSearchParams; only?: string }): VNode {
-  const current = Object.fromEntries(query);
-  // The address gets trimmed values. A field keeps its spaces, or none could be typed between two words.
-  const [typed, setTyped] = useState<Record<string, string>>({});
-  const field = (name: string) => ({
-    value: typed[name]?.trim() === (current[name] ?? "") ? typed[name] : (current[name] ?? ""),
-    onInput: ({ currentTarget: { value } }: { currentTarget: { value: string } }) => {
-      setTyped({ ...typed, [name]: value });
-      history.replaceState(history.state, "", listLink({ ...current, [name]: value.trim() }));
-      // replaceState fires no event. Render now, or another render would undo the keystroke.
-      dispatchEvent(new Event("hashchange"));
-    },
-  });
+/**
+ * Enter opens the conversation with exactly the typed id or, failing that, `only`: the one that matches. With
+ * neither, it searches the messages.
+ */
+function ListFilters({ query, only }: { query: Filters; only?: string }): VNode {
+  const field = useFilterFields("list", query);
   const open = async (event: TargetedSubmitEvent<HTMLFormElement>) => {
     event.preventDefault();
-    const { find } = current;
+    const { find } = query;
     if (!find) return;
     const { hash } = location;
-    const id = only && only !== find && (await isUnusedId(find)) ? only : find;
-    if (location.hash === hash) location.hash = conversationLink({ id });
+    const id = only !== find && (await isUnusedId(find)) ? only : find;
+    if (location.hash === hash) location.hash = id ? conversationLink({ id }) : searchFor(query);
   };
   return (
     <div class="fields filters">
@@ -151,9 +151,9 @@ function Filters({ query, only }: { query: URLSearchParams; only?: string }): VN
           {...field("find")}
         />
       </form>
-      <input type="search" aria-label="User" placeholder="User" {...field("user")} />
-      <input type="search" aria-label="Session" placeholder="Session" {...field("session")} />
-      <input type="search" aria-label="Tag" placeholder="Tag" {...field("tag")} />
+      <TextFilter label="User" {...field("user")} />
+      <TextFilter label="Session" {...field("session")} />
+      <TextFilter label="Tag" {...field("tag")} />
       <select aria-label="Status" {...field("status")}>
         <option value="">Any status</option>
         {[...statuses.keys()].map((name) => (

@@ -19,7 +19,7 @@ interface ToolsProps {
 export function MessageTools({ message, raw, setRaw }: ToolsProps): VNode {
   const { place, branch } = useTranscript();
   const { canWrite } = useObserved(connection);
-  const link = conversationLink({ ...place, message: message.id });
+  const link = conversationLink({ id: place.id, message: message.id });
   const { copy, copied } = useCopy(new URL(link, location.href).href);
   return (
     <span class="tools">
@@ -51,7 +51,7 @@ export function Alternatives({ message }: { message: Message }): VNode | null {
   const index = ids.indexOf(message.id);
   const stepTo = (id?: string) => ({
     inactive: !id,
-    onClick: () => location.replace(conversationLink({ ...place, message: id })),
+    onClick: () => location.replace(conversationLink({ id: place.id, message: id })),
   });
   return (
     <span class="alternatives">

@@ -14,6 +14,7 @@ import {
 } from "../model/display.js";
 import { type Entry, entryShowing, toEntries } from "../model/transcript.js";
 import { isStreaming } from "../model/tree.js";
+import { Found } from "../ui/code.js";
 import { Collapsible, useToggle } from "../ui/collapsible.js";
 import { Badge } from "../ui/notice.js";
 import { Alternatives, MessageTools, RawJson } from "./message-tools.js";
@@ -27,7 +28,11 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
   // A live reply has grown since its entry was made.
   const message = tree.get(entry.message.id) ?? entry.message;
   const [raw, setRaw] = useToggle(`raw ${message.id}`);
-  const parts = <Parts key={message.id} message={message} entry={entry} />;
+  const parts = (
+    <Found value={entryShowing([entry], place.message) === 0 ? place.mark : ""}>
+      <Parts key={message.id} message={message} entry={entry} />
+    </Found>
+  );
   const isLong = message.parts.some(
     ({ kind }) => kind.case === "text" && kind.value.length > longestOpenPrompt,
   );
@@ -56,7 +61,12 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
         {raw ? (
           <RawJson message={message} />
         ) : message.role === Role.SYSTEM && isLong ? (
-          <Collapsible name={`prompt ${message.id}`} label="Prompt" hint={preview(message)}>
+          <Collapsible
+            name={`prompt ${message.id}`}
+            label="Prompt"
+            hint={preview(message)}
+            holds={message.id === place.message ? message.id : undefined}
+          >
             {parts}
           </Collapsible>
         ) : (
@@ -102,7 +112,7 @@ export function Sidechains({ under }: { under: string }): VNode {
               name={`sidechain ${first.id}`}
               label={label}
               hint={preview(tree.get(last.id) ?? last)}
-              open={messages.some(({ id }) => id === place.message)}
+              holds={messages.find(({ id }) => id === place.message)?.id}
             >
               <Sidechain messages={messages} />
             </Collapsible>

@@ -31,11 +31,16 @@ export function TranscriptView(props: ViewProps): VNode {
   const { tree } = live;
   const [branchFrom, setBranchFrom] = useState<Message>();
   const entries = useMemo(() => toEntries(withoutLeadingResults(chain), tree), [chain]);
-  const index = useMemo(() => entryShowing(entries, tree.mainChainAnchor(place.message)), [entries]);
+  const index = useMemo(() => {
+    const anchor = tree.mainChainAnchor(place.message);
+    // A sub-agent that ran before the first message is shown in that message's row.
+    if (place.message && !anchor) return chain.unloadedId ? -1 : 0;
+    return entryShowing(entries, anchor);
+  }, [entries]);
   const readOlder = () => live.readChain(chain.unloadedId);
   const goToStart = async () => {
     await live.readAll();
-    location.replace(conversationLink({ ...place, message: tree.chain(chain.leafId).messages[0]?.id }));
+    location.replace(conversationLink({ id: place.id, message: tree.chain(chain.leafId).messages[0]?.id }));
   };
   useEffect(() => {
     const hidesTarget = index < 0 && tree.get(place.message);
@@ -65,7 +70,7 @@ export function TranscriptView(props: ViewProps): VNode {
           keyOf={keyOf}
           rowHeight={110}
           followEnd
-          target={{ name: place.message, index }}
+          target={{ name: place.message, index, mark: place.mark }}
           goToStart={chain.unloadedId ? goToStart : undefined}
           onNearStart={readOlder}
         >
