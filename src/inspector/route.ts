@@ -12,7 +12,7 @@ export interface Place {
 }
 
 /** The pages that span conversations, with their paths. */
-const listings = { list: "/", search: "/search" };
+const listings = { list: "/", search: "/search", spend: "/spend" };
 export type Listing = keyof typeof listings;
 export type Filters = Record<string, string | undefined>;
 
@@ -40,6 +40,7 @@ export function conversationLink({ id, view, message, mark }: Pick<Place, "id"> 
 export const listingLink = (page: Listing, filters: Filters = {}): string => link(listings[page], filters);
 export const listLink = (filters?: Filters): string => listingLink("list", filters);
 export const searchLink = (filters?: Filters): string => listingLink("search", filters);
+export const spendLink = (filters?: Filters): string => listingLink("spend", filters);
 
 function link(path: string, fields: Filters): string {
   const query = new URLSearchParams();

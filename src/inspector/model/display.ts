@@ -5,7 +5,7 @@ import {
   timestampDate,
   timestampMs,
 } from "@bufbuild/protobuf/wkt";
-import { type Message, type Part, Role, type UsageTotals } from "../../client/index.js";
+import { type Message, type Part, Role, type Usage, type UsageTotals } from "../../client/index.js";
 
 const whole = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const short = new Intl.NumberFormat("en", { notation: "compact", maximumFractionDigits: 1 });
@@ -33,12 +33,25 @@ export function dollars(nanoUsd: number | bigint): string {
 /** What stands for a figure that was not recorded. */
 export const unknown = "unknown";
 
-/** The API stores a cost that was not given as zero. */
-export const cost = (nanoUsd: bigint): string => (nanoUsd ? dollars(nanoUsd) : unknown);
+/** A recorded cost with its estimated part, which `~` marks. Empty if there is neither. */
+export function cost({ costNanoUsd, estimatedCostNanoUsd = 0n }: Usage | UsageTotals): string {
+  const whole = costNanoUsd + estimatedCostNanoUsd;
+  return whole ? `${estimatedCostNanoUsd ? "~" : ""}${dollars(whole)}` : "";
+}
+
+/** The responses of a model that is priced at zero cost nothing. Those without a price are unknown. */
+export const totalCost = (totals: UsageTotals): string =>
+  cost(totals) || (totals.unpricedResponses > 0 ? unknown : dollars(0));
 
 /** Zero tokens in and out means that none were reported, as for a streamed reply with timings alone. */
 export const tokenCount = (totals: UsageTotals, kind: keyof UsageTotals & `${string}Tokens`): string =>
   totals.inputTokens || totals.outputTokens ? count(totals[kind]) : unknown;
+
+export function bytes(size: number): string {
+  if (size < 1000) return plural(size, "byte");
+  const [unit, scale] = size < 999_950 ? ["kB", 1e3] : ["MB", 1e6];
+  return `${short.format(size / scale)} ${unit}`;
+}
 
 /** A measured time. */
 export function millis(ms: number): string {
@@ -67,6 +80,17 @@ export const fullTime = (time?: Timestamp): string => (time ? dateAndTime.format
 export function clockTime(time?: Timestamp): string {
   const today = time && timestampDate(time).toDateString() === new Date().toDateString();
   return today ? timeOnly.format(timestampDate(time)) : fullTime(time);
+}
+
+/** Names 2030-12-31, 2030-12 or 2030. A short day has no year. */
+export function periodName(period: string, length: "short" | "long" = "long"): string {
+  const [, month, day] = period.split("-");
+  return new Date(period).toLocaleDateString(undefined, {
+    timeZone: "UTC",
+    year: day && length === "short" ? undefined : "numeric",
+    month: month ? "short" : undefined,
+    day: day ? "numeric" : undefined,
+  });
 }
 
 export function ago(time: Timestamp, now: number): string {

@@ -9,6 +9,7 @@ const amounts = [
   "uncached",
   "output",
   "cost",
+  "estimated",
   "alternativeTokens",
   "alternativeCost",
   "inheritedTokens",
@@ -92,8 +93,10 @@ function add(turn: TurnUsage, measure: Measure, value: number | bigint): void {
 
 /** The API stores a figure that was not given as zero, so a zero cost or token total means unknown. */
 function addSpending(turn: TurnUsage, usage: Usage, kind: "own" | "alternative" | "inherited"): void {
-  const { inputTokens, cacheReadTokens, outputTokens, costNanoUsd } = usage;
+  const { inputTokens, cacheReadTokens, outputTokens, costNanoUsd, estimatedCostNanoUsd } = usage;
   if (costNanoUsd) add(turn, kind === "own" ? "cost" : `${kind}Cost`, costNanoUsd);
+  if (estimatedCostNanoUsd !== undefined)
+    add(turn, kind === "own" ? "estimated" : `${kind}Cost`, estimatedCostNanoUsd);
   if (!inputTokens && !outputTokens) return;
   if (kind === "own") {
     add(turn, "cached", cacheReadTokens);

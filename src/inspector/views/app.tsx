@@ -13,12 +13,14 @@ import { ConversationPage } from "./conversation.js";
 import { ListPage } from "./list.js";
 import { SearchPage } from "./search.js";
 import { SignIn } from "./sign-in.js";
+import { SpendPage } from "./spend.js";
 
 const statusWords = { connecting: "Connecting…", live: "Live", reconnecting: "Reconnecting…", idle: "" };
 
 const pages = [
   { page: "list", label: "Conversations", icon: "list", shortcut: "u" },
   { page: "search", label: "Search", icon: "search", shortcut: "s" },
+  { page: "spend", label: "Spend", icon: "chart", shortcut: "$" },
 ] as const;
 
 function pageAt(route: Route): VNode {
@@ -27,6 +29,8 @@ function pageAt(route: Route): VNode {
       return <ListPage query={route.filters} />;
     case "search":
       return <SearchPage filters={route.filters} />;
+    case "spend":
+      return <SpendPage filters={route.filters} />;
     case "conversation":
       return <ConversationPage key={route.place.id} place={route.place} />;
   }
@@ -111,6 +115,7 @@ const shortcuts: [string, string][] = [
   ["Find in this list or conversation", "/"],
   ["Back to the list", "u"],
   ["Search all messages", "s"],
+  ["Spend", "$"],
   ["Switch view", "1 2 3 4 5"],
   ["Previous or next alternative", "h l"],
   ["Open or close what is folded", "o"],

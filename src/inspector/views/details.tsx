@@ -1,7 +1,17 @@
 import type { VNode } from "preact";
 import { type BranchOrigin, type Conversation, ConversationStatus } from "../../client/index.js";
 import { connection } from "../model/connection.js";
-import { cost, count, duration, enumLabel, fromNow, fullTime, tokenCount } from "../model/display.js";
+import {
+  count,
+  dollars,
+  duration,
+  enumLabel,
+  fromNow,
+  fullTime,
+  plural,
+  tokenCount,
+  totalCost,
+} from "../model/display.js";
 import { isMissing } from "../model/errors.js";
 import { conversationLink, listLink } from "../route.js";
 import { useNow, useRead } from "../ui/hooks.js";
@@ -45,7 +55,9 @@ export function Details({ conversation }: { conversation: Conversation }): VNode
           <h2>Spent</h2>
           <Facts
             facts={[
-              ["Cost", cost(usage.costNanoUsd)],
+              ["Cost", totalCost(usage)],
+              ["Of it estimated", usage.estimatedCostNanoUsd > 0 && dollars(usage.estimatedCostNanoUsd)],
+              ["Unpriced", usage.unpricedResponses > 0 && plural(usage.unpricedResponses, "response")],
               ["Input tokens", tokenCount(usage, "inputTokens")],
               ["Of them cached", usage.cacheReadTokens > 0 && count(usage.cacheReadTokens)],
               ["Output tokens", tokenCount(usage, "outputTokens")],

@@ -8,7 +8,7 @@ import {
   hasReason,
 } from "../../client/index.js";
 import { connection } from "../model/connection.js";
-import { ago, compact, count, dollars, fromNow, fullTime, plural } from "../model/display.js";
+import { ago, compact, cost, count, fromNow, fullTime, plural } from "../model/display.js";
 import { remembered } from "../model/history.js";
 import { LiveList } from "../model/live-list.js";
 import { conversationLink, type Filters, listLink, searchLink } from "../route.js";
@@ -209,7 +209,7 @@ function Row({
       </span>
       <span data-unit="messages">{count(conversation.chainLength)}</span>
       <span data-unit="tokens">{tokens ? compact(tokens) : undefined}</span>
-      <span>{usage?.costNanoUsd ? dollars(usage.costNanoUsd) : undefined}</span>
+      <span>{(usage && cost(usage)) || undefined}</span>
       <span title={fullTime(updateTime)}>{updateTime && ago(updateTime, now)}</span>
       <span title={fullTime(expireTime)} class="expiry">
         {expireTime && fromNow(expireTime, now)}

@@ -4,7 +4,7 @@ import { type Message, MessageStatus, Role } from "../../client/index.js";
 import {
   clockTime,
   compact,
-  dollars,
+  cost,
   duration,
   enumLabel,
   fullTime,
@@ -84,7 +84,7 @@ function describe({ agentId, model, usage, finishReason }: Message): string {
     agentId,
     model,
     hasTokens && `${compact(usage.inputTokens)} in, ${compact(usage.outputTokens)} out`,
-    usage?.costNanoUsd && dollars(usage.costNanoUsd),
+    usage && cost(usage),
     duration(usage?.timeToLastToken),
     finishReason,
   ]

@@ -2,7 +2,6 @@ import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import type { UsageTotals } from "../../client/index.js";
 import {
-  cost,
   count,
   dollars,
   duration,
@@ -10,10 +9,13 @@ import {
   plural,
   preview,
   tokenCount,
+  totalCost,
   unknown,
 } from "../model/display.js";
 import { type Measure, type TurnUsage, toBars, usageByTurn } from "../model/turn-usage.js";
 import { conversationLink } from "../route.js";
+import { BarChart, BarPicker, type Series } from "../ui/bar-chart.js";
+import { type Column, FigureTable } from "../ui/figures.js";
 import { useRemembered } from "../ui/hooks.js";
 import { Badge, EmptyState } from "../ui/notice.js";
 import { Page } from "../ui/page.js";
@@ -45,8 +47,9 @@ const charts: Chart[] = [
   {
     title: "Cost",
     format: dollars,
-    series: [["cost", "Cost"]],
+    series: [["cost", "Recorded"]],
     extraSeries: [
+      ["estimated", "Estimated"],
       ["alternativeCost", "Alternatives"],
       ["inheritedCost", "Inherited"],
     ],
@@ -88,7 +91,13 @@ export function UsageView({ live, conversation, place, chain }: ViewProps): VNod
     <Page>
       {bar && (
         <>
-          <div class="turn">
+          <BarPicker
+            label="Turn"
+            valueText={`Turn ${bar.first}`}
+            count={bars.length}
+            index={index}
+            choose={choose}
+          >
             <b>
               {bar.first === bar.last
                 ? `Turn ${count(bar.first)}`
@@ -98,17 +107,18 @@ export function UsageView({ live, conversation, place, chain }: ViewProps): VNod
             <a class="hint" href={conversationLink({ id: place.id, message: bar.opening.id })}>
               {preview(bar.opening) || bar.opening.id}
             </a>
-            <input
-              type="range"
-              aria-label="Turn"
-              aria-valuetext={`Turn ${bar.first}`}
-              max={bars.length - 1}
-              value={index}
-              onInput={(event) => choose(event.currentTarget.valueAsNumber)}
-            />
-          </div>
+          </BarPicker>
           {charts.map((chart) => (
-            <BarChart chart={chart} bars={bars} chosen={bar} choose={choose} />
+            <BarChart
+              title={`${chart.title} per turn`}
+              bars={bars}
+              series={seriesOf(chart, bars, bar)}
+              format={chart.format}
+              labelOf={({ first }) => count(first)}
+              mostLabels={8}
+              chosen={bar}
+              choose={choose}
+            />
           ))}
         </>
       )}
@@ -116,6 +126,10 @@ export function UsageView({ live, conversation, place, chain }: ViewProps): VNod
       <p class="muted">
         All that was spent in this conversation, alternatives and sub-agents included.
         {branchedFrom && " What it inherited counts in the conversation that it was branched from."}
+        {usage?.estimatedCostNanoUsd ? " A cost with ~ includes estimates." : ""}
+        {usage?.unpricedResponses
+          ? ` The cost leaves out ${plural(usage.unpricedResponses, "response")} with no price.`
+          : ""}
         {uncharted > 0 &&
           ` The charts leave out ${plural(uncharted, "response")} from erased or cleared history.`}
       </p>
@@ -124,110 +138,40 @@ export function UsageView({ live, conversation, place, chain }: ViewProps): VNod
   );
 }
 
-interface BarChartProps {
-  chart: Chart;
-  bars: TurnUsage[];
-  chosen: TurnUsage;
-  choose: (index: number) => void;
+function seriesOf(
+  { series, extraSeries, format }: Chart,
+  bars: TurnUsage[],
+  chosen: TurnUsage,
+): Series<TurnUsage>[] {
+  const shown = [...series, ...extraSeries.filter(([measure]) => bars.some((bar) => measure in bar))];
+  // A turn whose figures are inherited or estimated has none of its own, rather than unknown ones.
+  const isElsewhere = shown.some(([measure]) => /^(inherited|estimated)/.test(measure) && measure in chosen);
+  return shown.map(([name, label], position) => {
+    const value = chosen[name];
+    const absent = isElsewhere || position >= series.length ? "–" : unknown;
+    return {
+      name,
+      label,
+      amountIn: (bar) => bar[name] ?? 0,
+      figure: value === undefined ? absent : format(value),
+    };
+  });
 }
 
-function BarChart({ chart, bars, chosen, choose }: BarChartProps): VNode {
-  const { title, format, extraSeries } = chart;
-  const series = [...chart.series, ...extraSeries.filter(([measure]) => bars.some((bar) => measure in bar))];
-  // A turn that spent only in the branch's source has no figures of its own, rather than unknown ones.
-  const isInherited = series.some(([measure]) => measure.startsWith("inherited") && measure in chosen);
-  const figure = (measure: Measure) => {
-    const value = chosen[measure];
-    if (value !== undefined) return format(value);
-    return isInherited || extraSeries.some(([extra]) => extra === measure) ? "–" : unknown;
-  };
-  const highest = Math.max(
-    ...bars.map((bar) => series.reduce((sum, [measure]) => sum + (bar[measure] ?? 0), 0)),
-  );
-  const top = roundUp(highest);
-  const labelEvery = Math.ceil(bars.length / 8);
-  return (
-    <figure class="chart">
-      <figcaption>
-        <h2>{title} per turn</h2>
-        {highest === 0 ? (
-          <span class="muted">Unknown: none was recorded.</span>
-        ) : (
-          <span class="legend">
-            {series.map(([measure, label]) => (
-              <span class={measure}>
-                {label} <b>{figure(measure)}</b>
-              </span>
-            ))}
-          </span>
-        )}
-      </figcaption>
-      {highest > 0 && (
-        <div class="plot" aria-hidden="true">
-          <div class="axis">
-            <span>{format(top)}</span>
-            <span>{format(top / 2)}</span>
-            <span>0</span>
-          </div>
-          {bars.map((bar, index) => (
-            <div
-              class={bar === chosen ? "stack chosen" : "stack"}
-              data-label={index % labelEvery === 0 ? count(bar.first) : undefined}
-              onPointerEnter={() => choose(index)}
-            >
-              {series.map(([measure]) => (
-                <i class={measure} style={{ height: `${(100 * (bar[measure] ?? 0)) / top}%` }} />
-              ))}
-            </div>
-          ))}
-        </div>
-      )}
-    </figure>
-  );
-}
-
-/** Rounds an axis maximum up to a number whose half is also round. */
-function roundUp(value: number): number {
-  const unit = 10 ** Math.floor(Math.log10(value));
-  return unit * ([1, 1.2, 1.6, 2, 3, 4, 5, 6, 8].find((step) => step * unit >= value) ?? 10);
-}
-
-const columns: [string, (totals: UsageTotals) => string][] = [
+const columns: Column<UsageTotals>[] = [
+  ["Model", (totals) => (totals.byModel.length > 0 ? <b>All</b> : totals.model || "(not named)")],
   ["Responses", (totals) => count(totals.responses)],
   ["Input", (totals) => tokenCount(totals, "inputTokens")],
   ["Cache read", (totals) => tokenCount(totals, "cacheReadTokens")],
   ["Cache write", (totals) => tokenCount(totals, "cacheWriteTokens")],
   ["Output", (totals) => tokenCount(totals, "outputTokens")],
   ["Reasoning", (totals) => tokenCount(totals, "reasoningTokens")],
-  ["Cost", (totals) => cost(totals.costNanoUsd)],
+  ["Cost", totalCost],
   ["First token", (totals) => duration(totals.meanTimeToFirstToken) || unknown],
   ["Last token", (totals) => duration(totals.meanTimeToLastToken) || unknown],
 ];
 
 function Totals({ usage }: { usage: UsageTotals }): VNode {
   const rows = usage.byModel.length === 1 ? usage.byModel : [...usage.byModel, usage];
-  return (
-    <div class="scrolls">
-      <table class="figures">
-        <thead>
-          <tr>
-            <th>Model</th>
-            {columns.map(([name]) => (
-              <th>{name}</th>
-            ))}
-          </tr>
-        </thead>
-        <tbody>
-          {rows.map((totals) => (
-            <tr>
-              <td>{totals === usage ? <b>All</b> : totals.model || "(not named)"}</td>
-              {columns.map(([, cell]) => (
-                <td>{cell(totals)}</td>
-              ))}
-            </tr>
-          ))}
-        </tbody>
-      </table>
-    </div>
-  );
+  return <FigureTable label="By model" columns={columns} rows={rows} />;
 }

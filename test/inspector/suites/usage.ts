@@ -32,8 +32,8 @@ export function usageTests() {
       ],
     });
     await open("charged", { view: "usage" });
-    await expectLegend(1, "Cost", ["Cost $0.27", "Alternatives –"]);
-    await expectLegend(2, "Cost", ["Cost $2.00", "Alternatives $0.50"]);
+    await expectLegend(1, "Cost", ["Recorded $0.27", "Alternatives –"]);
+    await expectLegend(2, "Cost", ["Recorded $2.00", "Alternatives $0.50"]);
     expect(await totals()).toContain("$2.77");
     await client.replaceMessages({ conversationId: "charged", messages: [userMessage("Anew")], erase: true });
     await see("The charts leave out 4 responses");
@@ -59,12 +59,12 @@ export function usageTests() {
     await client.append({ conversationId: "trunk", messages });
     await client.branch({ conversationId: "trunk", newConversationId: "twig" });
     await open("twig", { view: "usage" });
-    await expectLegend(1, "Cost", ["Cost –", "Inherited $1.00"]);
-    await see("inherited", page.locator(".turn"));
+    await expectLegend(1, "Cost", ["Recorded –", "Inherited $1.00"]);
+    await see("inherited", page.locator(".bar-picker"));
     await client.append({ conversationId: "twig", messages: [costing(4), userMessage("Three"), costing(8)] });
     await see("$12.00", page.getByRole("table"));
-    await expectLegend(2, "Cost", ["Cost $4.00", "Inherited $2.00"]);
-    await expectLegend(3, "Cost", ["Cost $8.00", "Inherited –"]);
-    expect(await page.locator(".turn .badge").count()).toBe(0);
+    await expectLegend(2, "Cost", ["Recorded $4.00", "Inherited $2.00"]);
+    await expectLegend(3, "Cost", ["Recorded $8.00", "Inherited –"]);
+    expect(await page.locator(".bar-picker .badge").count()).toBe(0);
   });
 }
