@@ -34,6 +34,8 @@ const busy = "The server is busy. Try again in a moment.";
 const explanations: Partial<Record<ErrorReason, string>> = {
   [ErrorReason.CONVERSATION_NOT_FOUND]: "This conversation no longer exists.",
   [ErrorReason.MESSAGE_NOT_FOUND]: "That message is no longer in this conversation.",
+  [ErrorReason.ATTACHMENT_NOT_FOUND]: "This file is no longer stored.",
+  [ErrorReason.UNSUPPORTED]: "This is switched off on the server, or its store cannot do it.",
   [ErrorReason.CONVERSATION_EXISTS]: "Another conversation already has this id.",
   [ErrorReason.CONFLICT]: "The conversation changed in the meantime. Check it, then try again.",
   [ErrorReason.CONVERSATION_CLOSED]: "This conversation is completed or archived, so it cannot be changed.",

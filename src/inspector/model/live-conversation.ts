@@ -43,8 +43,12 @@ export class LiveConversation extends LiveModel {
   /** The last main-chain message that an event added. All its children will come by event too. */
   #lastAdded: string | undefined;
 
+  /** What every read of messages begins with. Attachments are fetched when they are seen. */
+  readonly #base: { conversationId: string; mediaByReference: true };
+
   constructor(private readonly conversationId: string) {
     super();
+    this.#base = { conversationId, mediaByReference: true };
   }
 
   get isDamaged(): boolean {
@@ -76,7 +80,7 @@ export class LiveConversation extends LiveModel {
   readChain(leafId: string, limit = laterPages): void {
     if (!leafId) return;
     this.#readOnce(`${limit} up to ${leafId}`, async (tree, signal) => {
-      const request = { conversationId: this.conversationId, leafId, limit, ...withRelated };
+      const request = { ...this.#base, leafId, limit, ...withRelated };
       this.#addChainPage(tree, await connection.client.getChain(request, { signal }));
     });
   }
@@ -99,8 +103,7 @@ export class LiveConversation extends LiveModel {
   /** Fills `stoppedRuns` from the event log. A run that stops between two messages marks neither of them. */
   readStoppedRuns(): void {
     this.#readOnce("stopped runs", async (tree, signal) => {
-      const { conversationId } = this;
-      const request = { conversationId, fromBeginning: true, stopWhenCaughtUp: true, skipDeltas: true };
+      const request = { ...this.#base, fromBeginning: true, stopWhenCaughtUp: true, skipDeltas: true };
       let headId = "";
       for await (const { frame } of connection.client.subscribe(request, { signal })) {
         if (tree !== this.tree) return;
@@ -120,7 +123,7 @@ export class LiveConversation extends LiveModel {
     const pages = [];
     let pageToken = "";
     do {
-      const request = { conversationId: this.conversationId, sidechain, pageSize: 5000, pageToken };
+      const request = { ...this.#base, sidechain, pageSize: 5000, pageToken };
       const page = await connection.client.listMessages(request, { signal });
       pages.push(page.messages);
       pageToken = page.nextPageToken;
@@ -158,7 +161,7 @@ export class LiveConversation extends LiveModel {
     const { conversationId } = this;
     const options = { signal };
     const page = await connection.client.getChain(
-      { conversationId, limit: firstPage, ...withRelated },
+      { ...this.#base, limit: firstPage, ...withRelated },
       options,
     );
     // Read second, so that it is no older than the cursor.
@@ -178,7 +181,7 @@ export class LiveConversation extends LiveModel {
   }
 
   async #subscribe(options: SubscribeOptions, caughtUp: () => void): Promise<void> {
-    const request = { conversationId: this.conversationId, cursor: this.#cursor };
+    const request = { ...this.#base, cursor: this.#cursor };
     for await (const { frame } of connection.client.subscribe(request, options)) {
       this.changed();
       if (frame.case === "reply") this.tree.put(frame.value);
@@ -209,7 +212,7 @@ export class LiveConversation extends LiveModel {
   async #awaitCreation(options: SubscribeOptions, caughtUp: () => void): Promise<void> {
     this.absence ??= "missing";
     this.changed();
-    const request = { conversationId: this.conversationId, wait: true };
+    const request = { ...this.#base, wait: true };
     for await (const { frame } of connection.client.subscribe(request, options)) {
       const isWaiting = (frame.case === "caughtUp" || frame.case === "heartbeat") && !frame.value.cursor;
       if (!isWaiting) return;

@@ -50,7 +50,7 @@ export class LiveList extends LiveModel {
     const { id, uid, title, totalExchanges } = conversation;
     if (!title && totalExchanges > 0 && !firstMessages.has(uid)) {
       const { exchanges } = await connection.client.listExchanges(
-        { conversationId: id, pageSize: 1 },
+        { conversationId: id, pageSize: 1, mediaByReference: true },
         { signal },
       );
       if (exchanges[0]?.userMessage) firstMessages.set(uid, preview(exchanges[0].userMessage));

@@ -61,10 +61,12 @@ export function Attachment(props: { name: string; url?: string; children?: Compo
 }
 
 export function download(filename: string, content: BlobPart[]): void {
-  const link = document.createElement("a");
   // Never use the stored media type: an HTML blob would run in this page's origin.
-  link.href = URL.createObjectURL(new Blob(content, { type: "application/octet-stream" }));
-  link.download = filename;
-  link.click();
-  setTimeout(() => URL.revokeObjectURL(link.href), 60_000);
+  const url = URL.createObjectURL(new Blob(content, { type: "application/octet-stream" }));
+  downloadFrom(url, filename);
+  setTimeout(() => URL.revokeObjectURL(url), 60_000);
+}
+
+export function downloadFrom(url: string, filename = ""): void {
+  Object.assign(document.createElement("a"), { href: url, download: filename }).click();
 }

@@ -1,3 +1,4 @@
+import type { RefObject } from "preact";
 import { useEffect, useLayoutEffect, useMemo, useReducer, useRef, useState } from "preact/hooks";
 import { Changes } from "../model/changes.js";
 import { isTemporary, retrying } from "../model/errors.js";
@@ -114,6 +115,21 @@ export function useAction(action: () => Promise<unknown>, clearOn: unknown[]): [
     action().catch(setError);
   };
   return [run, error];
+}
+
+/** A ref for an element, and whether that element has been in view yet. */
+export function useSeen<Target extends Element>(): [RefObject<Target | null>, boolean] {
+  const ref = useRef<Target>(null);
+  const [seen, setSeen] = useState(false);
+  useEffect(() => {
+    if (seen || !ref.current) return;
+    const observer = new IntersectionObserver(
+      (entries) => entries.some((entry) => entry.isIntersecting) && setSeen(true),
+    );
+    observer.observe(ref.current);
+    return () => observer.disconnect();
+  }, [seen]);
+  return [ref, seen];
 }
 
 /** Copies text, and says for a moment that it did. Browsers offer this only on https and localhost. */

@@ -1,23 +1,14 @@
-import { base64Encode } from "@bufbuild/protobuf/wire";
 import type { ComponentChildren, VNode } from "preact";
 import { useEffect, useMemo } from "preact/hooks";
-import {
-  Format,
-  type Media,
-  type Message,
-  type Opaque,
-  type Part,
-  Role,
-  type ToolCall,
-} from "../../client/index.js";
-import { enumLabel, oneLine, plural } from "../model/display.js";
+import { Format, type Message, type Opaque, type Part, Role, type ToolCall } from "../../client/index.js";
+import { enumLabel, oneLine } from "../model/display.js";
 import type { Answer, Entry } from "../model/transcript.js";
 import { isStreaming } from "../model/tree.js";
 import { Code } from "../ui/code.js";
 import { Collapsible, useToggle } from "../ui/collapsible.js";
-import { Attachment, download, Image } from "../ui/external.js";
 import { Markdown } from "../ui/markdown.js";
 import { Badge } from "../ui/notice.js";
+import { MediaFile, StoredFile } from "./media.js";
 import { MessageTools, RawJson } from "./message-tools.js";
 import { useTranscript } from "./transcript-context.js";
 
@@ -118,19 +109,37 @@ function ToolResultCard({ name, answer: { message, result } }: { name: string; a
 }
 
 /** Renders a part without Markdown: tool output, JSON, media or a provider's block. */
-function DataPart({ name, part: { kind }, limit }: { name: string; part: Part; limit?: number }): VNode {
+function DataPart({ name, part, limit }: { name: string; part: Part; limit?: number }): VNode {
+  const { kind } = part;
+  const embedded = part.embeddedAttachments.map((file) => <StoredFile key={file.attachmentId} {...file} />);
   switch (kind.case) {
     case "text":
     case "json":
-      return <Code text={kind.value} limit={limit} />;
-    case "media":
       return (
-        <p>
-          <MediaFile media={kind.value} />
-        </p>
+        <>
+          <Code text={kind.value} limit={limit} />
+          {embedded}
+        </>
       );
+    case "media": {
+      // The bytes of a long data URL are an attachment.
+      const { source, filename, mediaType } = kind.value;
+      const file =
+        source.case === "url" &&
+        part.embeddedAttachments.find(({ attachmentId }) => source.value.endsWith(attachmentId));
+      return file ? (
+        <StoredFile key={file.attachmentId} {...file} filename={filename} mediaType={mediaType} />
+      ) : (
+        <MediaFile media={kind.value} />
+      );
+    }
     case "opaque":
-      return <ProviderBlock name={name} block={kind.value} />;
+      return (
+        <>
+          <ProviderBlock name={name} block={kind.value} />
+          {embedded}
+        </>
+      );
     default:
       return <p class="muted">A part of a kind that this page does not know.</p>;
   }
@@ -144,27 +153,5 @@ function ProviderBlock({ name, block: { format, json } }: { name: string; block:
     <Collapsible name={name} label={label} hint={oneLine(json)}>
       <Code text={json} />
     </Collapsible>
-  );
-}
-
-function MediaFile({ media }: { media: Media }): VNode {
-  const { source, mediaType, filename } = media;
-  const name = filename || mediaType;
-  const isImage = /^image(\/[\w.+*-]+)?$/.test(mediaType);
-  const url = useMemo(() => {
-    if (source.case === "url") return source.value;
-    return source.case === "data" && isImage ? `data:${mediaType};base64,${base64Encode(source.value)}` : "";
-  }, [media]);
-  // Providers often give an image's address without its type.
-  if (url && (isImage || !mediaType)) return <Image url={url} name={name} />;
-  return (
-    <Attachment name={name || "File"} url={url}>
-      {source.case === "fileId" && <code>{source.value}</code>}
-      {source.case === "data" && (
-        <button type="button" onClick={() => download(filename || "file", [source.value.slice()])}>
-          Download {plural(source.value.length, "byte")}
-        </button>
-      )}
-    </Attachment>
   );
 }
