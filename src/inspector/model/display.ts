@@ -110,7 +110,8 @@ export const enumLabel = (names: Record<number, string>, value: number): string 
 export const roleOf = (message: Message): string => enumLabel(Role, message.role);
 
 /** A one-line preview of a message. */
-export const preview = (message: Message): string => previewParts(message.parts);
+export const preview = (message: Message): string =>
+  previewParts(message.parts) || (message.redacted ? "[redacted]" : "");
 
 function previewParts(parts: Part[]): string {
   const said = parts.filter(({ kind }) => kind.case !== "reasoning");
@@ -119,7 +120,7 @@ function previewParts(parts: Part[]): string {
 
 export const oneLine = (text: string): string => text.slice(0, 300).replace(/\s+/g, " ").trim();
 
-function previewPart({ kind }: Part): string {
+export function previewPart({ kind }: Part): string {
   switch (kind.case) {
     case "text":
     case "json":

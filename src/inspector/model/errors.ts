@@ -41,6 +41,7 @@ const explanations: Partial<Record<ErrorReason, string>> = {
   [ErrorReason.CONVERSATION_CLOSED]: "This conversation is completed or archived, so it cannot be changed.",
   [ErrorReason.RUN_IN_PROGRESS]: "A run is in progress. Wait for it to end, or stop it.",
   [ErrorReason.MESSAGE_STREAMING]: "A reply is still being written. Wait for it to end, or stop the run.",
+  [ErrorReason.ORPHAN_TOOL_RESULT]: "This would leave a tool's result without its call.",
   [ErrorReason.CONTEXT_DOES_NOT_FIT]: "Even the shortest valid context is over this limit. Raise the limit.",
   [ErrorReason.LIMIT_EXCEEDED]: "This is larger than the server allows.",
   [ErrorReason.INVALID_ARGUMENT]: "The server does not accept this value.",

@@ -7,8 +7,8 @@ import { throttled } from "./observable.js";
 type Filters = Partial<Pick<ListConversationsRequest, "userId" | "sessionId" | "tag" | "status" | "order">>;
 
 const pageSize = 200;
-/** Previews of first user messages, by conversation uid. */
-const firstMessages = new Map<string, string>();
+/** Previews of first user messages, by conversation uid. Any later version may have redacted one. */
+const firstMessages = new Map<string, { version: bigint; text?: string }>();
 
 /** The first pages of a listing, reloaded whenever the server reports a change. */
 export class LiveList extends LiveModel {
@@ -42,20 +42,22 @@ export class LiveList extends LiveModel {
   }
 
   cachedFirstMessage({ uid }: Conversation): string | undefined {
-    return firstMessages.get(uid);
+    return firstMessages.get(uid)?.text;
   }
 
   /** Reads a preview of the first user message, which stands in for a missing title. */
   async readFirstMessage(conversation: Conversation, signal: AbortSignal): Promise<string | undefined> {
-    const { id, uid, title, totalExchanges } = conversation;
-    if (!title && totalExchanges > 0 && !firstMessages.has(uid)) {
+    const { id, uid, title, version, totalExchanges } = conversation;
+    if (title || totalExchanges === 0) firstMessages.delete(uid);
+    else if (firstMessages.get(uid)?.version !== version) {
       const { exchanges } = await connection.client.listExchanges(
         { conversationId: id, pageSize: 1, mediaByReference: true },
         { signal },
       );
-      if (exchanges[0]?.userMessage) firstMessages.set(uid, preview(exchanges[0].userMessage));
+      const first = exchanges[0]?.userMessage;
+      firstMessages.set(uid, { version, text: first && preview(first) });
     }
-    return firstMessages.get(uid);
+    return this.cachedFirstMessage(conversation);
   }
 
   /** Reads one at a time, so that other requests still get a browser connection. */

@@ -13,6 +13,8 @@ export class MessageTree {
   readonly #siblingIds = new Map<string, string[]>();
   readonly #streaming = new Set<string>();
   readonly #streamed = new Set<string>();
+  /** Revisions of messages that are not loaded. A page that is on its way may still hold the old content. */
+  readonly #revised = new Map<string, Message>();
   /** Computed on demand, and dropped when the structure changes. */
   #runs: { byMessage: Map<string, SidechainRun>; byAnchor: Map<string, SidechainRun[]> } | undefined;
 
@@ -54,9 +56,12 @@ export class MessageTree {
     this.#runs = undefined;
   }
 
-  /** Takes a message that was updated or redacted, if it has been read. */
+  /** Takes a message that was updated or redacted. */
   revise(message: Message): void {
-    if (!this.#messages.has(message.id)) return;
+    if (!this.#messages.has(message.id)) {
+      this.#revised.set(message.id, message);
+      return;
+    }
     this.#messages.set(message.id, message);
     this.structureVersion++;
     this.#runs = undefined;
@@ -64,7 +69,8 @@ export class MessageTree {
 
   /** Adds a page. Known messages are kept, since the page may be older than the subscription's copy. */
   addPage(messages: Message[], siblings: Siblings[] = []): void {
-    for (const message of messages) if (!this.get(message.id)) this.put(message);
+    for (const message of messages)
+      if (!this.get(message.id)) this.put(this.#revised.get(message.id) ?? message);
     for (const { messageId, ids } of siblings) {
       const message = this.get(messageId);
       if (message) this.#siblingIds.set(message.parentId, ids);

@@ -5,13 +5,14 @@ import { ErrorBanner } from "./notice.js";
 
 interface Props {
   title: string;
+  wide?: boolean;
   /** The submit button. The dialog closes when `run` succeeds, and shows the error if that fails. */
   action?: { label: string; danger?: boolean; run: (form: FormData) => Promise<void> };
   onClose: () => void;
   children: ComponentChildren;
 }
 
-export function Dialog({ title, action, onClose, children }: Props): VNode {
+export function Dialog({ title, wide, action, onClose, children }: Props): VNode {
   const dialog = useRef<HTMLDialogElement>(null);
   const [{ busy, error }, setOutcome] = useState<{ busy?: boolean; error?: unknown }>({});
   useLayoutEffect(() => dialog.current?.showModal(), []);
@@ -24,7 +25,7 @@ export function Dialog({ title, action, onClose, children }: Props): VNode {
     action?.run(new FormData(event.currentTarget)).then(close, (error) => setOutcome({ error }));
   };
   return (
-    <dialog ref={dialog} aria-label={title} onClose={onClose}>
+    <dialog ref={dialog} class={wide ? "wide" : undefined} aria-label={title} onClose={onClose}>
       <form onSubmit={submit} onInput={() => setOutcome({ busy })}>
         <h2>{title}</h2>
         {children}

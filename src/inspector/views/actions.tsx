@@ -1,6 +1,6 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
-import type { Message, Note } from "../../client/index.js";
+import type { Note } from "../../client/index.js";
 import { formatsByName } from "../../common/formats.js";
 import { connection } from "../model/connection.js";
 import { preview } from "../model/display.js";
@@ -12,7 +12,7 @@ import { useAction, useObserved } from "../ui/hooks.js";
 import { Icon } from "../ui/icon.js";
 import { ErrorBanner } from "../ui/notice.js";
 import { Notes } from "./notes.js";
-import type { ViewProps } from "./view-props.js";
+import type { MessageDialogProps, ViewProps } from "./view-props.js";
 
 export function Actions({ live, conversation }: ViewProps): VNode {
   const { id, uid, run } = conversation;
@@ -108,13 +108,12 @@ export function DeleteButton({ id, uid }: { id: string; uid?: string }): VNode |
   );
 }
 
-export function BranchDialog(props: ViewProps & { from: Message; onClose: () => void }): VNode {
-  const { conversation, from, onClose } = props;
+export function BranchDialog({ conversation, message, onClose }: MessageDialogProps): VNode {
   const run = async (form: FormData) => {
     const { conversation: branch } = await connection.client.branch({
       conversationId: conversation.id,
       expectedUid: conversation.uid,
-      fromMessageId: from.id,
+      fromMessageId: message.id,
       newConversationId: String(form.get("id")).trim(),
       copyState: form.has("state"),
     });
@@ -123,7 +122,7 @@ export function BranchDialog(props: ViewProps & { from: Message; onClose: () => 
   return (
     <Dialog title="Branch from here" action={{ label: "Create branch", run }} onClose={onClose}>
       <p>A new conversation, with the messages up to this one:</p>
-      <blockquote class="quoted">{preview(from)}</blockquote>
+      <blockquote class="quoted">{preview(message)}</blockquote>
       <label>
         New id
         <input name="id" placeholder="Made by the server if left empty" autocomplete="off" />

@@ -121,6 +121,7 @@ const shortcuts: [string, string][] = [
   ["Open or close what is folded", "o"],
   ["Raw JSON", "r"],
   ["Plain text or Markdown", "p"],
+  ["Label, edit or redact", "t e x"],
   ["Branch from here", "b"],
 ];
 

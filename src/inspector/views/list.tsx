@@ -187,7 +187,8 @@ function Row({
   const { id, title, usage, updateTime, expireTime } = conversation;
   const { value: firstMessage = list.cachedFirstMessage(conversation) } = useRead(
     (signal) => list.readFirstMessage(conversation, signal),
-    [conversation.totalExchanges > 0],
+    [],
+    [conversation.version],
   );
   const tokens = usage ? usage.inputTokens + usage.outputTokens : 0;
   const name = title || firstMessage;

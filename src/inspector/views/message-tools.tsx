@@ -3,12 +3,20 @@ import type { VNode } from "preact";
 import { useMemo } from "preact/hooks";
 import { type Message, MessageSchema } from "../../client/index.js";
 import { connection } from "../model/connection.js";
+import { fullTime } from "../model/display.js";
 import { isStreaming } from "../model/tree.js";
 import { conversationLink } from "../route.js";
 import { Code } from "../ui/code.js";
 import { useCopy, useObserved } from "../ui/hooks.js";
 import { Icon, IconButton } from "../ui/icon.js";
 import { useTranscript } from "./transcript-context.js";
+
+const writes = [
+  { dialog: "labels", icon: "label", label: "Label", shortcut: "t" },
+  { dialog: "edit", icon: "edit", label: "Edit", shortcut: "e" },
+  { dialog: "redact", icon: "erase", label: "Redact", shortcut: "x" },
+  { dialog: "branch", icon: "branch", label: "Branch from here", shortcut: "b" },
+] as const;
 
 interface ToolsProps {
   message: Message;
@@ -17,15 +25,20 @@ interface ToolsProps {
 }
 
 export function MessageTools({ message, raw, setRaw }: ToolsProps): VNode {
-  const { place, branch } = useTranscript();
+  const { place, openDialog } = useTranscript();
   const { canWrite } = useObserved(connection);
   const link = conversationLink({ id: place.id, message: message.id });
   const { copy, copied } = useCopy(new URL(link, location.href).href);
   return (
     <span class="tools">
-      {canWrite && !message.sidechain && !isStreaming(message) && (
-        <IconButton icon="branch" label="Branch from here" shortcut="b" onClick={() => branch(message)} />
-      )}
+      {canWrite &&
+        !isStreaming(message) &&
+        writes.map(
+          ({ dialog, ...button }) =>
+            !(dialog === "branch" && message.sidechain) && (
+              <IconButton {...button} onClick={() => openDialog(dialog, message)} />
+            ),
+        )}
       <IconButton icon="json" label="Raw JSON" shortcut="r" pressed={raw} onClick={() => setRaw(!raw)} />
       <a
         class="icon-button"
@@ -36,6 +49,15 @@ export function MessageTools({ message, raw, setRaw }: ToolsProps): VNode {
       >
         <Icon name={copied ? "check" : "link"} />
       </a>
+    </span>
+  );
+}
+
+export function RedactedBadge({ message }: { message: Message }): VNode | null {
+  if (!message.redacted) return null;
+  return (
+    <span class="badge warning" title={fullTime(message.redactTime)}>
+      redacted
     </span>
   );
 }

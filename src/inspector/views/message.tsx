@@ -17,7 +17,8 @@ import { isStreaming } from "../model/tree.js";
 import { Found } from "../ui/code.js";
 import { Collapsible, useToggle } from "../ui/collapsible.js";
 import { Badge } from "../ui/notice.js";
-import { Alternatives, MessageTools, RawJson } from "./message-tools.js";
+import { Labels } from "./labels.js";
+import { Alternatives, MessageTools, RawJson, RedactedBadge } from "./message-tools.js";
 import { Parts } from "./parts.js";
 import { useTranscript } from "./transcript-context.js";
 
@@ -52,7 +53,7 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
             {enumLabel(MessageStatus, message.status)}
           </Badge>
         )}
-        {message.redacted && <Badge tone="warning">redacted</Badge>}
+        <RedactedBadge message={message} />
         <span class="meta">{describe(message)}</span>
         <MessageTools message={message} raw={raw} setRaw={setRaw} />
         <time title={fullTime(message.createTime)}>{clockTime(message.createTime)}</time>
@@ -73,6 +74,7 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
           parts
         )}
       </div>
+      <Labels message={message} />
       {!message.sidechain && <Sidechains under={message.id} />}
     </article>
   );

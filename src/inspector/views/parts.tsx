@@ -8,8 +8,9 @@ import { Code } from "../ui/code.js";
 import { Collapsible, useToggle } from "../ui/collapsible.js";
 import { Markdown } from "../ui/markdown.js";
 import { Badge } from "../ui/notice.js";
+import { Labels } from "./labels.js";
 import { MediaFile, StoredFile } from "./media.js";
-import { MessageTools, RawJson } from "./message-tools.js";
+import { MessageTools, RawJson, RedactedBadge } from "./message-tools.js";
 import { useTranscript } from "./transcript-context.js";
 
 /** Tool arguments and results are often long, so only this many characters show at first. */
@@ -40,7 +41,7 @@ export function Parts({ message, entry }: { message: Message; entry: Entry }): V
         const answer = entry.answers.get(position);
         return (
           <ToolCallCard call={kind.value} badge={!answer && !live && <OpenCallBadge message={message} />}>
-            {answer && <ToolResultCard name={name} answer={answer} />}
+            {answer && <ToolResultCard name={name} answer={answer} beside />}
           </ToolCallCard>
         );
       }
@@ -60,7 +61,8 @@ export function Parts({ message, entry }: { message: Message; entry: Entry }): V
         return <DataPart name={name} part={part} />;
     }
   };
-  if (!live && message.parts.every(({ kind }) => kind.value === "")) return <p class="muted">No content.</p>;
+  if (!live && message.parts.every(({ kind }) => kind.value === ""))
+    return <p class="muted">{message.redacted ? "Its content was removed." : "No content."}</p>;
   return <>{message.parts.map(render)}</>;
 }
 
@@ -87,13 +89,23 @@ function ToolCallCard(props: { call: ToolCall; badge: VNode | false; children?: 
   );
 }
 
-function ToolResultCard({ name, answer: { message, result } }: { name: string; answer: Answer }): VNode {
+/** `beside` its call, a result stands for its message, which usually has no row of its own. */
+function ToolResultCard({
+  name,
+  answer: { message, result },
+  beside,
+}: {
+  name: string;
+  answer: Answer;
+  beside?: boolean;
+}): VNode {
   const { place } = useTranscript();
   const [raw, setRaw] = useToggle(`raw result ${name}`);
   return (
     <section aria-label="Tool result" aria-current={message.id === place.message || undefined}>
       <header>
         {result.isError ? <Badge tone="problem">error</Badge> : <span class="muted">result</span>}
+        <RedactedBadge message={message} />
         <span class="meta" />
         <MessageTools message={message} raw={raw} setRaw={setRaw} />
       </header>
@@ -104,6 +116,7 @@ function ToolResultCard({ name, answer: { message, result } }: { name: string; a
           <DataPart name={`${position} ${name}`} part={part} limit={toolExcerpt} />
         ))
       )}
+      {beside && <Labels message={message} />}
     </section>
   );
 }

@@ -4,6 +4,8 @@ import type { Message } from "../../client/index.js";
 import type { MessageTree } from "../model/tree.js";
 import type { Place } from "../route.js";
 
+export type MessageDialog = "branch" | "labels" | "edit" | "redact";
+
 /** What every message of a transcript needs. */
 interface TranscriptContextValue {
   tree: MessageTree;
@@ -12,7 +14,7 @@ interface TranscriptContextValue {
   /** Called when a call without a result is shown. */
   onOpenCall: () => void;
   place: Place;
-  branch: (from: Message) => void;
+  openDialog: (name: MessageDialog, message: Message) => void;
 }
 
 export const TranscriptContext = createContext<TranscriptContextValue | undefined>(undefined);

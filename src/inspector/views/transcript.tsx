@@ -9,9 +9,13 @@ import { EmptyState, Loading } from "../ui/notice.js";
 import { VirtualList } from "../ui/virtual-list.js";
 import { BranchDialog } from "./actions.js";
 import { Origin } from "./details.js";
+import { EditDialog, RedactDialog } from "./edit-message.js";
+import { LabelsDialog } from "./labels.js";
 import { MessageBlock, Sidechains } from "./message.js";
-import { TranscriptContext } from "./transcript-context.js";
+import { type MessageDialog, TranscriptContext } from "./transcript-context.js";
 import type { ViewProps } from "./view-props.js";
+
+const dialogs = { branch: BranchDialog, labels: LabelsDialog, edit: EditDialog, redact: RedactDialog };
 
 // Alternatives share a key, so that stepping between them keeps the row's place and its focus.
 const keyOf = ({ message }: Entry) => message.parentId;
@@ -26,10 +30,11 @@ function withoutLeadingResults({ messages, unloadedId }: ViewProps["chain"]): Me
   return start < 0 ? [] : messages.slice(start);
 }
 
-export function TranscriptView(props: ViewProps): VNode {
-  const { live, conversation, place, chain } = props;
+export function TranscriptView({ live, conversation, place, chain }: ViewProps): VNode {
   const { tree } = live;
-  const [branchFrom, setBranchFrom] = useState<Message>();
+  // Kept here, since a row unmounts when new messages push it out of view.
+  const [dialog, setDialog] = useState<{ Shown: (typeof dialogs)[MessageDialog]; message: Message }>();
+  const openDialog = (name: MessageDialog, message: Message) => setDialog({ Shown: dialogs[name], message });
   const entries = useMemo(() => toEntries(withoutLeadingResults(chain), tree), [chain]);
   const index = useMemo(() => {
     const anchor = tree.mainChainAnchor(place.message);
@@ -61,7 +66,7 @@ export function TranscriptView(props: ViewProps): VNode {
   const origin = conversation.branchedFrom;
   const isOrigin = (entry: Entry) => origin && entryShowing([entry], origin.messageId) === 0;
   return (
-    <TranscriptContext value={{ tree, place, stopLabel, onOpenCall, branch: setBranchFrom }}>
+    <TranscriptContext value={{ tree, place, stopLabel, onOpenCall, openDialog }}>
       {entries.length > 0 ? (
         <VirtualList
           label="Transcript"
@@ -94,7 +99,13 @@ export function TranscriptView(props: ViewProps): VNode {
           <Sidechains under="" />
         </EmptyState>
       )}
-      {branchFrom && <BranchDialog {...props} from={branchFrom} onClose={() => setBranchFrom(undefined)} />}
+      {dialog && (
+        <dialog.Shown
+          conversation={conversation}
+          message={dialog.message}
+          onClose={() => setDialog(undefined)}
+        />
+      )}
     </TranscriptContext>
   );
 }

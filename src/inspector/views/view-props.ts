@@ -10,3 +10,10 @@ export interface ViewProps {
   /** The chain that is shown: the active one, unless the place's message is on another. */
   chain: { leafId: string; messages: Message[]; unloadedId: string };
 }
+
+/** What a dialog about one message is given. The message stays as it was when the dialog opened. */
+export interface MessageDialogProps {
+  conversation: Conversation;
+  message: Message;
+  onClose: () => void;
+}
