@@ -1,4 +1,4 @@
-export const views = ["transcript", "tree", "usage", "state", "context"] as const;
+export const views = ["transcript", "tree", "usage", "state", "context", "documents"] as const;
 type View = (typeof views)[number];
 
 /** A place in a conversation. */

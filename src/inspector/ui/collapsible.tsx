@@ -31,7 +31,7 @@ export function Collapsible({ name, label, hint, holds = "", children }: Props):
     <details class="fold" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
       <summary aria-keyshortcuts="o">
         <span class="label">{label}</span>
-        {!open && <span class="hint">{hint}</span>}
+        {!open && hint && <span class="hint">{hint}</span>}
       </summary>
       {open && <div class="folded">{children}</div>}
     </details>

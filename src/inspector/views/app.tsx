@@ -116,7 +116,7 @@ const shortcuts: [string, string][] = [
   ["Back to the list", "u"],
   ["Search all messages", "s"],
   ["Spend", "$"],
-  ["Switch view", "1 2 3 4 5"],
+  ["Switch view", "1 2 3 4 5 6"],
   ["Previous or next alternative", "h l"],
   ["Open or close what is folded", "o"],
   ["Raw JSON", "r"],

@@ -8,6 +8,7 @@ import { EmptyState, ErrorBanner, Loading } from "../ui/notice.js";
 import { Actions, DeleteButton, MakeActive } from "./actions.js";
 import { ContextView } from "./context.js";
 import { Details, StatusBadge } from "./details.js";
+import { DocumentsView } from "./documents.js";
 import { StateView } from "./state.js";
 import { TranscriptView } from "./transcript.js";
 import { TreeView } from "./tree.js";
@@ -19,6 +20,7 @@ const tabs = {
   usage: { label: "Usage", View: UsageView },
   state: { label: "State", View: StateView },
   context: { label: "Context", View: ContextView },
+  documents: { label: "Documents", View: DocumentsView },
 };
 
 const absences = {
