@@ -43,6 +43,7 @@ const explanations: Partial<Record<ErrorReason, string>> = {
   [ErrorReason.MESSAGE_STREAMING]: "A reply is still being written. Wait for it to end, or stop the run.",
   [ErrorReason.ORPHAN_TOOL_RESULT]: "This would leave a tool's result without its call.",
   [ErrorReason.CONTEXT_DOES_NOT_FIT]: "Even the shortest valid context is over this limit. Raise the limit.",
+  [ErrorReason.OPEN_TOOL_CALLS]: "The chain ends on tool calls that have no results yet.",
   [ErrorReason.LIMIT_EXCEEDED]: "This is larger than the server allows.",
   [ErrorReason.INVALID_ARGUMENT]: "The server does not accept this value.",
   [ErrorReason.OVERLOADED]: busy,
@@ -62,7 +63,13 @@ export function explain(error: unknown): { text: string; details?: string } {
   if (!(error instanceof TurnstoreError)) {
     return { text: error instanceof Error ? error.message : String(error) };
   }
-  const unanswered = !error.reason && isTemporary(error);
-  const text = unanswered ? "The server cannot be reached." : explanations[error.reason];
-  return { text: text ?? "The server refused the request.", details: error.message };
+  return { text: sentenceFor(error), details: error.message };
+}
+
+function sentenceFor(error: TurnstoreError): string {
+  if (!error.reason && isTemporary(error)) return "The server cannot be reached.";
+  if (error.reason === ErrorReason.MESSAGE_NOT_FOUND && error.detail.field.startsWith("pinned_message_ids")) {
+    return "A pinned message is not on this chain. Unpin it under More options.";
+  }
+  return explanations[error.reason] ?? "The server refused the request.";
 }
