@@ -31,7 +31,7 @@ export function Dialog({ title, wide, action, onClose, children }: Props): VNode
         {children}
         <ErrorBanner error={error} />
         <footer>
-          <button type="button" onClick={close}>
+          <button type="button" autofocus={action?.danger} onClick={close}>
             {action ? "Cancel" : "Close"}
           </button>
           {action && (

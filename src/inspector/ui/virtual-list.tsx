@@ -55,6 +55,10 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     setClicks((count) => count + 1);
     setTimeout(() => setClicks((count) => count - 1), 500);
   };
+  // Nor does it follow while it shows a target above its end, as when an image loads, until the user scrolls.
+  const [leftTarget, setLeftTarget] = useState<string>();
+  const holdsTarget = found !== undefined && found.index < items.length - 1 && found.name !== leftTarget;
+  const leaveTarget = () => setLeftTarget(found?.name);
   // Declared first, so that it runs while the virtualizer is still attached.
   const onUnmount = useRef(() => {});
   useLayoutEffect(() => () => onUnmount.current(), []);
@@ -71,7 +75,7 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     scrollPaddingEnd: 8,
     anchorTo: followEnd ? "end" : "start",
     followOnAppend: followEnd,
-    scrollEndThreshold: clicks > 0 ? -1 : followThreshold,
+    scrollEndThreshold: clicks > 0 || holdsTarget ? -1 : followThreshold,
     // Preact draws before the next paint anyway.
     useFlushSync: false,
   });
@@ -164,6 +168,9 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
       tabIndex={-1}
       data-scroller
       onClickCapture={pauseFollowing}
+      onWheel={leaveTarget}
+      onPointerDown={leaveTarget}
+      onKeyDown={leaveTarget}
     >
       <ol style={{ height: `${list.getTotalSize()}px` }}>
         {rows.map(({ key, index, start }) => (

@@ -36,12 +36,6 @@ export function ContextView(props: ViewProps): VNode {
           <p role="status">
             <b>{plural(value.tokenCount, "token")}</b>
             {value.notes.length === 0 && <span class="muted"> · nothing left out or changed</span>}
-            {value.unsummarizedMessages > 0 && (
-              <span class="muted">
-                {" "}
-                · {plural(value.unsummarizedMessages, "message")} cut and in no summary
-              </span>
-            )}
           </p>
           <Notes id={id} notes={value.notes} />
           <Code text={value.json} />

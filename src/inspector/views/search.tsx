@@ -168,12 +168,12 @@ function SearchForm({ filters, onSubmit }: { filters: Filters; onSubmit: () => v
               <option>{name}</option>
             ))}
           </select>
-          <DayFilter label="From" {...field("from")} />
-          <DayFilter label="To" {...field("to")} />
           <select aria-label="Order" {...field("order")}>
             <option value="">Best first</option>
             <option value="newest">Newest first</option>
           </select>
+          <DayFilter label="From" {...field("from")} />
+          <DayFilter label="To" {...field("to")} />
           <select aria-label="Results shown" {...field("group")}>
             <option value="">Every message</option>
             <option value="conversation">One per conversation</option>

@@ -161,7 +161,7 @@ function Summary({ total }: { total: UsageTotals }): VNode {
       {tile("Cost", totalCost(total), plural(total.responses, "response"))}
       {tile("Recorded", dollars(total.costNanoUsd), "As your application gave it")}
       {tile("Estimated", dollars(total.estimatedCostNanoUsd), "By the provider or a price list")}
-      {tile("Unpriced", count(total.unpricedResponses), "Responses that the cost leaves out")}
+      {tile("Unpriced", count(total.unpricedResponses), "Responses left out of the cost")}
     </dl>
   );
 }
@@ -189,7 +189,7 @@ function Charts({ days, from, to }: Days & { days: UsageTotals[] }): VNode | nul
       }))}
       format={format}
       labelOf={({ period }) => periodName(period, "short")}
-      mostLabels={5}
+      mostLabels={4}
       chosen={chosen}
       choose={choose}
     />
