@@ -5,9 +5,9 @@ import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { buildInspector } from "../../scripts/build-inspector.mjs";
 
-export const chromiumPath = (process.env.PATH ?? "")
-  .split(delimiter)
-  .flatMap((folder) => ["chromium", "chromium-browser"].map((name) => join(folder, name)))
+// The headless shell comes first. It has no browser window to draw, so it takes much less CPU.
+export const chromiumPath = ["chromium-headless-shell", "chromium", "chromium-browser"]
+  .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find((path) => existsSync(path));
 
 /** A browser that makes no connections of its own, and a fresh build of the inspector to serve to it. */
@@ -20,6 +20,9 @@ export async function startBrowser() {
       args: [
         "--disable-gpu",
         "--disable-quic",
+        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+        // Starting a renderer for each page load is most of what that load costs.
+        "--process-per-site",
         // An animated scroll ends early when a list corrects its offset, which depends on timing.
         "--disable-smooth-scrolling",
         "--no-first-run",

@@ -36,12 +36,16 @@ export const ownServer = async (options) => {
 };
 
 export const open = (id, place = {}) => page.goto(`${server.url}/${conversationLink({ id, ...place })}`);
-export const see = (text, within = page) => within.getByText(text).first().waitFor();
-export const gone = (text) => page.getByText(text).first().waitFor({ state: "detached" });
+// Polled, since Playwright's own waits soon slow down to two looks a second.
+export const until = (read, message?: string) =>
+  expect.poll(read, { timeout: 20_000, interval: 30, message });
+export const see = (text, within = page) =>
+  until(() => within.getByText(text).first().isVisible(), `see ${text}`).toBe(true);
+export const gone = (text, within = page) =>
+  until(() => within.getByText(text).count(), `${text} is gone`).toBe(0);
 export const button = (name, within = page) => within.getByRole("button", { name, exact: true }).first();
 export const link = (name) => page.getByRole("link", { name }).first();
 export const message = (text) => page.getByRole("article").filter({ hasText: text }).last();
-export const until = (read) => expect.poll(read, { timeout: 20_000 });
 export const inView = async (locator) => {
   const box = await locator.boundingBox();
   return box.y > 0 && box.y < page.viewportSize().height;
@@ -57,6 +61,20 @@ export async function intercept(method, handler) {
   return stop;
 }
 
+/** The addresses that the page requests from now until the test ends. */
+export function recordRequests() {
+  const urls: string[] = [];
+  const record = (request) => urls.push(request.url());
+  page.on("request", record);
+  onTestFinished(() => void page.off("request", record));
+  return urls;
+}
+
+export const cells = (table) =>
+  table
+    .locator("tbody tr")
+    .evaluateAll((rows) => rows.map((row) => [...row.cells].map((cell) => cell.textContent)));
+
 export async function usePhone() {
   const wide = page.viewportSize();
   onTestFinished(() => page.setViewportSize(wide));
@@ -71,22 +89,21 @@ export function setUpInspector() {
     const context = await tools.browser.newContext({
       viewport: { width: 1280, height: 900 },
       reducedMotion: "reduce",
+      locale: "en-US",
+      timezoneId: "Asia/Tokyo",
       permissions: ["clipboard-read", "clipboard-write"],
     });
     context.setDefaultTimeout(20_000);
-    await context.route(
-      (url) => url.hostname !== "127.0.0.1",
-      (route) => {
-        outside.push(route.request().url());
-        return route.fulfill({ body: pixel, contentType: "image/png" });
-      },
-    );
-    page = await context.newPage();
-    page.on("pageerror", (error) => faults.push(error.message));
-    page.on(
+    // Watched and not intercepted, which would slow every request. The browser resolves no other host.
+    context.on("request", (request) => {
+      if (/^https?:\/\/(?!127\.0\.0\.1:)/.test(request.url())) outside.push(request.url());
+    });
+    context.on("weberror", (event) => faults.push(event.error().message));
+    context.on(
       "console",
       (entry) => entry.text().includes("Content Security Policy") && faults.push(entry.text()),
     );
+    page = await context.newPage();
     expect(await cli(server.url, ["import", chatSample, agentSample])).toMatchObject({ code: 0 });
   });
 

@@ -8,11 +8,13 @@ import {
   MessageStatus,
   toolCall,
   toolResult,
+  UsageTotalsSchema,
   userMessage,
 } from "../../src/client/index.js";
 import { millis } from "../../src/inspector/model/display.js";
 import { layOutTree } from "../../src/inspector/model/graph.js";
 import { indentJson } from "../../src/inspector/model/json-text.js";
+import { spendBars } from "../../src/inspector/model/spend.js";
 import { toEntries } from "../../src/inspector/model/transcript.js";
 import { MessageTree } from "../../src/inspector/model/tree.js";
 import { toBars, usageByTurn } from "../../src/inspector/model/turn-usage.js";
@@ -91,6 +93,24 @@ test("a page never puts a live reply back, and nothing reopens a finished one", 
   tree.put(reply("abc", MessageStatus.COMPLETE));
   tree.put(reply("ab", MessageStatus.STREAMING));
   expect([tree.get("r").parts[0].kind.value, tree.isLive]).toEqual(["abc", false]);
+});
+
+test("a page that was read before a redaction does not bring the old content back", () => {
+  const version = (text) => create(MessageSchema, userMessage(text, { id: "m" }));
+  const tree = new MessageTree();
+  tree.revise(version("[removed]"));
+  tree.addPage([version("4111")]);
+  expect(tree.get("m")).toEqual(version("[removed]"));
+});
+
+test.each([
+  ["2030-01-30", "2030-02-02", "day", [1, 0, 0, 2]],
+  ["2030-01-30", "2030-06-01", "month", [1, 2, 0, 0, 0, 0]],
+  ["2021-01-01", "", "year", [0, 0, 0, 0, 0, 0, 0, 0, 0, 3]],
+])("spend from %s to %s has a bar for each %s", (from, to, unit, recorded) => {
+  const row = (day, costNanoUsd) => create(UsageTotalsSchema, { day, costNanoUsd });
+  const chart = spendBars([row("2030-01-30", 1n), row("2030-02-02", 2n)], from, to);
+  expect([chart.unit, chart.bars.map((bar) => bar.recorded)]).toEqual([unit, recorded]);
 });
 
 describe("a transcript", () => {

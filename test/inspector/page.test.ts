@@ -1,6 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { join } from "node:path";
-import { describe, expect, test } from "vitest";
+import { describe, expect, onTestFinished, test } from "vitest";
 import {
   assistantMessage,
   createTurnstore,
@@ -20,6 +20,7 @@ import {
   client,
   gone,
   headOf,
+  intercept,
   inView,
   link,
   message,
@@ -28,6 +29,7 @@ import {
   ownServer,
   page,
   pixel,
+  recordRequests,
   see,
   server,
   setUpInspector,
@@ -35,9 +37,15 @@ import {
   until,
   usePhone,
 } from "./harness.js";
+import { attachmentTests } from "./suites/attachments.js";
+import { contextTests } from "./suites/context.js";
+import { documentTests } from "./suites/documents.js";
+import { editingTests } from "./suites/editing.js";
 import { navigationTests } from "./suites/navigation.js";
 import { recoveryTests } from "./suites/recovery.js";
+import { searchTests } from "./suites/search.js";
 import { signInTests } from "./suites/sign-in.js";
+import { spendTests } from "./suites/spend.js";
 import { transcriptTests } from "./suites/transcript.js";
 import { usageTests } from "./suites/usage.js";
 
@@ -202,6 +210,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
       page.locator("main img").evaluateAll((images) => images.map((image) => image.naturalWidth));
     await until(loadedImages).toEqual([1]);
     expect(outside).toEqual([]);
+    await intercept("part.png", (route) => route.fulfill({ body: pixel, contentType: "image/png" }));
     await button("Load from example.org").click();
     await until(loadedImages).toEqual([1, 1]);
     expect(outside.splice(0)).toEqual(["https://example.org/part.png"]);
@@ -215,8 +224,9 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
         : userMessage(`Line ${index}.`, { id: `m${index}` }),
     );
     await client.append({ conversationId: "long", messages });
-    const calls = [];
-    page.on("request", (request) => calls.push(request.url().split("/").at(-1)));
+    // Or the first search would have to index them.
+    onTestFinished(async () => void (await client.deleteConversation({ conversationId: "long" })));
+    const calls = recordRequests();
     await open("long");
     await until(() => inView(page.getByText("Line 9999."))).toBe(true);
     expect(await page.getByRole("article").count()).toBeLessThan(50);
@@ -235,7 +245,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
     await until(size).toBe("501");
     await page.keyboard.press("G");
     await see("2 of 2", message("Other"));
-    expect(calls).not.toContain("ListMessages");
+    expect(calls.join()).not.toContain("ListMessages");
 
     await open("long", { message: "m5000" });
     await until(() => inView(page.getByText("Line 5000."))).toBe(true);
@@ -364,9 +374,10 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
       ["3", "By model"],
       ["4", "Variables"],
       ["5", '"messages"'],
+      ["$", "Last 30 days"],
     ]) {
       await page.keyboard.press(key);
-      await see(text);
+      await until(() => page.locator("main").innerText()).toContain(text);
       const overflow = (boxes) => boxes.map((box) => box.scrollWidth - box.clientWidth);
       expect(await page.locator("html, .page, .virtual-list").evaluateAll(overflow)).toEqual([0, 0]);
     }
@@ -414,6 +425,12 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
 
   describe("transcript", transcriptTests);
   describe("usage", usageTests);
+  describe("search", searchTests);
+  describe("spend", spendTests);
+  describe("attachments", attachmentTests);
+  describe("editing", editingTests);
+  describe("documents", documentTests);
+  describe("context", contextTests);
   describe("navigation", navigationTests);
   describe("reads and errors", recoveryTests);
   describe("sign-in", signInTests);

@@ -30,7 +30,8 @@ export function signInTests() {
     const second = await operator.admin.createKey({ role: KeyRole.WRITE, tenant: "other" });
     await page.goto(`${url}/#/?user=ada&find=diary`);
     await signIn(first.token);
-    await link("ada-diary").click();
+    await link("Search all messages").click();
+    await link("Dear diary").click();
     await see("New");
     if (how === "signs out") await button("Sign out").click();
     else await operator.admin.revokeKey({ keyId: first.key.id });
@@ -39,18 +40,23 @@ export function signInTests() {
     await see("No conversations yet");
     expect(page.url()).toBe(`${url}/#/`);
     expect(await page.content()).not.toMatch(/\bada\b|diary/);
-    await page.goBack();
-    await until(() => page.url()).toBe(`${url}/#/`);
-    await see("No conversations yet");
-    expect(await page.content()).not.toMatch(/\bada\b|diary/);
+    for (let step = 0; step < 2; step++) {
+      await page.goBack();
+      await until(() => page.url()).toBe(`${url}/#/`);
+      await see("No conversations yet");
+      expect(await page.content()).not.toMatch(/\bada\b|diary/);
+    }
   });
 
   test("offers writes to a write key, and none to a read key", async () => {
     const { url, operator } = await guardedServer();
+    await operator.documents({ conversationId: "ada-diary" }).put("secret", "1");
     await operator.startRun({ conversationId: "ada-diary" });
-    const writes = page.getByRole("button", { name: /^(Delete|Stop run|Make active|Branch from here)$/ });
+    const writes = page.getByRole("button", {
+      name: /^(Delete|Stop run|Make active|Branch from here|Label|Edit|Redact)$/,
+    });
     for (const [role, count] of [
-      [KeyRole.WRITE, 5],
+      [KeyRole.WRITE, 11],
       [KeyRole.READ, 0],
     ]) {
       await page.goto(`${url}/#/c/ada-diary?m=old`);
@@ -59,6 +65,10 @@ export function signInTests() {
       await checked;
       await see("This is not the active chain");
       await until(() => writes.count()).toBe(count);
+      await link("Documents").click();
+      await page.getByText("secret").click();
+      await see("Version");
+      expect(await button("Delete document").count()).toBe(Math.min(count, 1));
       await Promise.all([page.waitForEvent("load"), button("Sign out").click()]);
     }
     expect((await operator.getConversation({ conversationId: "ada-diary" })).conversation.run).toBeDefined();

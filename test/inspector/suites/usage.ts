@@ -54,6 +54,17 @@ export function usageTests() {
     expect((await totals()).slice(-3)).toEqual(["unknown", "unknown", "1 min 29 s"]);
   });
 
+  test("counts estimates, and tells them from recorded costs", async () => {
+    const estimated = assistantMessage("Done", { usage: { estimatedCostNanoUsd: 500_000_000n } });
+    await client.append({
+      conversationId: "guessed",
+      messages: [userMessage("One"), costing(1), userMessage("Two"), estimated],
+    });
+    await open("guessed", { view: "usage" });
+    await expectLegend(2, "Cost", ["Recorded –", "Estimated $0.50"]);
+    expect(await totals()).toContain("~$1.50");
+  });
+
   test("marks what a branch inherited, so that its bars agree with its totals", async () => {
     const messages = [userMessage("One"), costing(1), userMessage("Two"), costing(2)];
     await client.append({ conversationId: "trunk", messages });
