@@ -1,7 +1,7 @@
 import type { Keyv } from "keyv";
 import type { Bucket } from "../storage/bucket.js";
 import { Heads } from "./conversations/heads.js";
-import { WriteQueue } from "./conversations/write-queue.js";
+import { type Causes, WriteQueue } from "./conversations/write-queue.js";
 import type { EngineHandlers, Feature } from "./feature.js";
 import { ChangeClock } from "./records/change-clock.js";
 import { Clock } from "./records/clock.js";
@@ -45,6 +45,8 @@ export interface EngineOptions {
   /** Called for faults in background work. */
   readonly onError?: (error: unknown) => void;
   readonly onCommit?: CommitObserver;
+  /** For tracing: the calls that the present work is for. The write queue carries them to their commit. */
+  readonly causes?: Causes;
 }
 
 /** The parts of one engine that its features share. */
@@ -78,7 +80,7 @@ export class Services {
     this.changeClock = new ChangeClock(this.store.backend);
     this.prices = new Prices(options.prices);
     this.heads = new Heads(this);
-    this.queue = new WriteQueue(this);
+    this.queue = new WriteQueue(this, options.causes);
     this.defaultTtlMs = Math.ceil(options.defaultTtlMs ?? 0);
     this.maxTtlMs = options.maxTtlMs ?? Number.POSITIVE_INFINITY;
     this.onError = options.onError ?? (() => {});

@@ -40,6 +40,14 @@ export function settingsOf({ store, clock, log, inspectorDir, ...settings }: Ser
   return resolveSettings(typeof store === "string" ? { ...settings, store } : settings);
 }
 
+/** By OpenTelemetry's standard variables. */
+function wantsTraces({ env } = process): boolean {
+  if (env.OTEL_SDK_DISABLED?.toLowerCase() === "true") return false;
+  if (env.OTEL_TRACES_EXPORTER)
+    return env.OTEL_TRACES_EXPORTER.split(",").some((name) => name.trim() === "otlp");
+  return Boolean(env.OTEL_EXPORTER_OTLP_ENDPOINT || env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT);
+}
+
 export async function openApp(options: ServerOptions): Promise<App> {
   const { inspectorDir } = options;
   const settings = settingsOf(options);
@@ -65,8 +73,12 @@ export async function openApp(options: ServerOptions): Promise<App> {
     const verifyJwt = settings.jwtIssuer
       ? await (await import("./auth/jwt.js")).jwtVerifier(settings)
       : undefined;
+    const tracing = wantsTraces()
+      ? await (await import("./operations/tracing.js")).Tracing.open(log)
+      : undefined;
+    closers.push(() => tracing?.close());
     const authenticator = new Authenticator(settings, keys, verifyJwt);
-    const gateway = new Gateway(settings, authenticator, metrics, log);
+    const gateway = new Gateway(settings, authenticator, metrics, log, tracing);
     closers.push(
       keys.onRevoke(() => {
         authenticator.clearCache();
@@ -86,7 +98,11 @@ export async function openApp(options: ServerOptions): Promise<App> {
       clock: options.clock,
       backpressure: () => gateway.responseBudget.drained(),
       onError: (error) => gateway.report(error),
-      onCommit: (outcome, seconds) => metrics.commitSeconds.observe({ outcome }, seconds),
+      onCommit(outcome, seconds) {
+        metrics.commitSeconds.observe({ outcome }, seconds);
+        tracing?.commit(outcome, seconds);
+      },
+      causes: tracing?.causes,
     });
     const health = new Health(backend, log);
     const parts = { addresses: {}, engine, backend, keys, settings, log, gateway, health, inspectorDir };

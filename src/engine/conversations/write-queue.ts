@@ -1,9 +1,13 @@
+import type { AsyncLocalStorage } from "node:async_hooks";
 import type { Address } from "../../storage/layout.js";
 import { retryOnConflict } from "../records/retry.js";
 import { type CommitParts, type Decide, type Job, tryGroupCommit } from "./group-commit.js";
 import { PriorityRequest } from "./priority.js";
 
+export type Causes = AsyncLocalStorage<readonly object[]>;
+
 interface QueuedJob extends Job {
+  readonly causes?: readonly object[] | undefined;
   resolve(result: unknown): void;
   reject(error: unknown): void;
 }
@@ -21,12 +25,21 @@ export class WriteQueue {
   readonly #queues = new Map<string, QueuedJob[]>();
   readonly #awaitingIdle: (() => void)[] = [];
 
-  constructor(readonly parts: CommitParts) {}
+  constructor(
+    readonly parts: CommitParts,
+    private readonly causes: Causes | undefined,
+  ) {}
 
   /** A write of a stream passes `streamed`, where the writes that follow it can see whether it failed. */
   submit<Result>(address: Address, decide: Decide<Result>, streamed?: Job["status"]): Promise<Result> {
     return new Promise((resolve, reject) => {
-      const job = { decide, status: streamed ?? { failed: false }, resolve, reject };
+      const job = {
+        decide,
+        status: streamed ?? { failed: false },
+        causes: this.causes?.getStore(),
+        resolve,
+        reject,
+      };
       const waiting = this.#queues.get(address.key);
       if (waiting) waiting.push(job);
       else void this.#drain(address, [job], streamed !== undefined);
@@ -49,7 +62,12 @@ export class WriteQueue {
     // Lets the rest of a frame of writes join the first.
     await undefined;
     await this.parts.pace.turn(streamed ? queue.length : undefined);
-    while (queue.length > 0) queue.splice(0, await this.#run(address, queue.slice(0, MAX_JOBS), true));
+    while (queue.length > 0) {
+      const jobs = queue.slice(0, MAX_JOBS);
+      const run = () => this.#run(address, jobs, true);
+      const causesOfAll = () => [...new Set(jobs.flatMap(({ causes }) => causes ?? []))];
+      queue.splice(0, await (this.causes?.run(causesOfAll(), run) ?? run()));
+    }
     this.#queues.delete(address.key);
     if (this.#queues.size === 0) for (const resolve of this.#awaitingIdle.splice(0)) resolve();
   }

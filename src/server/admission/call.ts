@@ -9,8 +9,16 @@ import type { Route } from "./route.js";
 /** Smaller requests arrive too quickly to be worth a reservation. */
 const RESERVED_FROM_BYTES = 256 * 1024;
 
+export interface CallTracer {
+  begin(call: ServerCall): void;
+  /** Runs a part of the call's work, so that its commits are traced under the call. */
+  within<Result>(call: ServerCall, work: () => Result): Result;
+  end(call: ServerCall, failure: ConnectError | undefined): void;
+}
+
 /** The part of the gateway that a call uses. */
 export interface CallHost {
+  readonly tracer: CallTracer | undefined;
   readonly requestBudget: RequestBudget;
   admit(call: ServerCall): Promise<void> | undefined;
   /** Called once for each call, admitted or not. */
@@ -43,7 +51,9 @@ export class ServerCall implements Call {
     readonly headers: IncomingHttpHeaders,
     /** The host that the caller asked for. Undefined when the server is embedded in another. */
     readonly authority: string | undefined,
-  ) {}
+  ) {
+    host.tracer?.begin(this);
+  }
 
   /** Aborts when the caller goes away, its deadline passes or its credential ends. Created on first use. */
   get signal(): AbortSignal {
@@ -59,7 +69,7 @@ export class ServerCall implements Call {
     try {
       const admission = this.host.admit(this);
       if (admission) await admission;
-      const result = await work();
+      const result = await this.#traced(work);
       this.#end();
       return result;
     } catch (error) {
@@ -71,10 +81,10 @@ export class ServerCall implements Call {
   async *stream<Response>(work: () => Promise<AsyncIterable<Response>>): AsyncGenerator<Response, void> {
     try {
       await this.host.admit(this);
-      const responses = (await work())[Symbol.asyncIterator]();
+      const responses = (await this.#traced(work))[Symbol.asyncIterator]();
       this.#responses = responses;
       for (;;) {
-        const next = await responses.next();
+        const next = await this.#traced(() => responses.next());
         // A stopped stream of writes still answers the writes that it has accepted.
         if (this.#stopped && (this.#ended || !this.route.streamsIn)) throw this.#stopped;
         if (next.done) return;
@@ -159,6 +169,10 @@ export class ServerCall implements Call {
     this.host.requestBudget.bytes -= bytes;
   }
 
+  #traced<Result>(work: () => Result): Result {
+    return this.host.tracer ? this.host.tracer.within(this, work) : work();
+  }
+
   #fail(error: unknown): ConnectError {
     this.host.report(error, this.route);
     const failure = toConnectError(error);
@@ -172,6 +186,7 @@ export class ServerCall implements Call {
     this.release(this.#heldBytes);
     this.#ended = true;
     this.#responses?.return?.().catch((error: unknown) => this.host.report(error, this.route));
+    this.host.tracer?.end(this, failure);
     this.host.finish(this, failure);
   }
 }

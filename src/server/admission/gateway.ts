@@ -9,7 +9,7 @@ import type { Log } from "../operations/log.js";
 import type { Metrics } from "../operations/metrics.js";
 import type { Settings } from "../settings.js";
 import { RequestBudget, ResponseBudget } from "./budgets.js";
-import { type CallHost, ServerCall } from "./call.js";
+import { type CallHost, type CallTracer, ServerCall } from "./call.js";
 import { HostGuard } from "./hosts.js";
 import { OpenCalls } from "./open-calls.js";
 import { RateLimit } from "./rate-limit.js";
@@ -35,6 +35,7 @@ export class Gateway implements CallHost {
     private readonly authenticator: Authenticator,
     readonly metrics: Metrics,
     private readonly log: Log,
+    readonly tracer: CallTracer | undefined,
   ) {
     this.hosts = new HostGuard(settings);
     this.calls = new OpenCalls(settings);

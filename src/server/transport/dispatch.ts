@@ -27,7 +27,13 @@ export function dispatcher(gateway: Gateway, endpoints: readonly Endpoint[], rou
   const methods = new Set([...cors.allowedMethods, ...routes.map(({ method }) => method)]);
   const preflightHeaders = {
     "access-control-allow-methods": [...methods].join(", "),
-    "access-control-allow-headers": [...cors.allowedHeaders, "Authorization", "Range"].join(", "),
+    "access-control-allow-headers": [
+      ...cors.allowedHeaders,
+      "Authorization",
+      "Range",
+      "traceparent",
+      "tracestate",
+    ].join(", "),
     "access-control-max-age": "7200",
   };
 

@@ -287,7 +287,7 @@ describe("hosts and origins", () => {
       status: 204,
       headers: {
         "access-control-allow-origin": origin,
-        "access-control-allow-headers": expect.stringContaining("Authorization"),
+        "access-control-allow-headers": expect.stringMatching(/Authorization.*traceparent/),
       },
     });
     expect((await preflight("https://other.example")).headers["access-control-allow-origin"]).toBeUndefined();
