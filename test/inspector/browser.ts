@@ -5,7 +5,7 @@ import { delimiter, join } from "node:path";
 import { chromium } from "playwright-core";
 import { buildInspector } from "../../scripts/build-inspector.mjs";
 
-// The headless shell comes first. It has no browser window to draw, so it takes much less CPU.
+// The headless shell comes first, since it has no browser window to draw.
 export const chromiumPath = ["chromium-headless-shell", "chromium", "chromium-browser"]
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find((path) => existsSync(path));

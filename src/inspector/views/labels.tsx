@@ -53,7 +53,7 @@ export function LabelsDialog({ conversation, message, onClose }: MessageDialogPr
           <div>
             <input
               aria-label="Key"
-              placeholder="Key, such as rating"
+              placeholder="Key"
               autocomplete="off"
               autofocus={index === rows.length}
               value={key}
