@@ -1,20 +1,16 @@
-import { checkpointOf } from "../../domain/checkpoint.js";
-import type { Head } from "../../domain/records.js";
-import { conversationAddress } from "../../storage/layout.js";
-import { tryRead } from "../conversations/read.js";
-import { type ChangeSink, type Held, stampOf } from "../events/consumer.js";
-import { ignoringDamage } from "../records/salvage.js";
+import type { ChangeSink, Held } from "../events/consumer.js";
 import type { Services } from "../services.js";
 import { RecordCache } from "../tree/cache.js";
 import { tables } from "./database/database.js";
 import type { ManagedDatabase } from "./database/managed.js";
 import { IndexWriter, UNFINISHED } from "./database/writer.js";
-import { canResume, planUpdate, writeUpdate } from "./update.js";
+import { stepTogether } from "./steps.js";
 
 const { positions, conversations, spans } = tables;
 
 /** A transaction takes no further conversation after this long, since searches may be waiting for it. */
 const TRANSACTION_MS = 50;
+const STEPS_AT_ONCE = 32;
 const CACHE_BYTES = 1024 * 1024;
 
 /** The search index as the consumer of changes sees it. */
@@ -52,8 +48,8 @@ export class IndexSink implements ChangeSink {
     return this.database.read((sql) =>
       sql<Held>(
         `SELECT name AS id, stamp FROM ${conversations}
-          WHERE tenant = ? AND name IN (SELECT value ->> 0 FROM ${this.database.dialect.jsonRows})`,
-        ...[tenant, JSON.stringify(ids.map((id) => [id]))],
+          WHERE tenant = ? AND name ${this.database.dialect.oneOf("text")}`,
+        ...[tenant, JSON.stringify(ids)],
       ),
     );
   }
@@ -80,10 +76,8 @@ export class IndexSink implements ChangeSink {
       const index = new IndexWriter(sql, this.database.dialect, tenant);
       const deadline = performance.now() + TRANSACTION_MS;
       const left = [...ids];
-      do {
-        const id = left.shift() as string;
-        if (!(await this.#step(index, id))) left.push(id);
-      } while (left.length > 0 && performance.now() < deadline);
+      do left.push(...(await stepTogether(this.#services, index, left.splice(0, STEPS_AT_ONCE))));
+      while (left.length > 0 && performance.now() < deadline);
       this.indexedTexts += await index.flush();
       return left;
     });
@@ -116,33 +110,5 @@ export class IndexSink implements ChangeSink {
       ),
     );
     return totals;
-  }
-
-  /** True if the conversation needs no more steps. */
-  async #step(index: IndexWriter, id: string): Promise<boolean> {
-    const address = conversationAddress(index.tenant, id);
-    const known = await index.conversation(id);
-    let head: Head | undefined;
-    const update = await ignoringDamage(async () => {
-      const planned = await tryRead(this.#services, address, {}, async (view) => {
-        head = view.head;
-        if (known?.stamp === stampOf(address, head)) return "current";
-        return known && !(await canResume(view, known)) ? "outdated" : planUpdate(view, index, known);
-      });
-      return planned ?? "gone";
-    });
-    if (update === "current") return true;
-    if (typeof update === "object") {
-      await writeUpdate(index, id, update);
-      return update.finished;
-    }
-    if (known) await index.removeConversation(known.id);
-    if (update === undefined && head) {
-      // It is damaged. It is marked as done, with no texts, so that it is not tried again until its next write.
-      const nothing = { tree: "", tags: "", settingsVersion: 0, indexed: 0 };
-      const stamp = stampOf(address, head);
-      await index.putConversation(id, { ...checkpointOf(head), ...nothing, userId: head.userId, stamp });
-    }
-    return update !== "outdated";
   }
 }

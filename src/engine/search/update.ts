@@ -2,12 +2,13 @@
 
 import type { Message } from "../../common/api.js";
 import { checkpointOf } from "../../domain/checkpoint.js";
+import type { Head } from "../../domain/records.js";
 import { stampOf } from "../events/consumer.js";
 import { isInHistory } from "../records/checkpoints.js";
 import { chunked } from "../records/chunked.js";
 import { ancestorsOf, holderOf } from "../tree/lineage.js";
 import { overlaidSlots } from "../tree/overlays.js";
-import { readSize } from "../tree/read-size.js";
+import { maxBytesOf, readSize } from "../tree/read-size.js";
 import { Tree } from "../tree/tree.js";
 import type { View } from "../tree/view.js";
 import {
@@ -15,35 +16,28 @@ import {
   joinTags,
   labelDigests,
   type Progress,
+  type SourceChanges,
   type Span,
   sourceName,
   type Text,
   UNFINISHED,
+  type Update,
 } from "./database/writer.js";
 import { floorMs, searchedText } from "./text/content.js";
-import { readWords } from "./text/words.js";
+import { readTerms } from "./text/words.js";
 
 /** The most messages, and the most versions, that one step reads. */
 const STEP_SIZE = 256;
 /** A step covers at most this many messages, since those that another branch has indexed need no reading. */
 const SHARED_STEP_SIZE = 8192;
 
-/** What a step changes in one source. */
-interface SourceChanges {
-  /** The slots that the conversation gains, in order. */
-  readonly gained: number[];
-  /** The slots that were read, and the texts of those that have one. */
-  readonly read: number[];
-  readonly texts: Text[];
-  readonly inherited: boolean;
-}
+const stepSizeOf = (head: Head): number => Math.min(readSize(head), STEP_SIZE);
 
-export interface Update {
-  readonly progress: Progress;
-  readonly finished: boolean;
-  readonly bySource: Map<string, SourceChanges>;
-  /** Slots that have an overlay now, each with the source that it may have been in until now. */
-  readonly overlaid: { slot: number; from: string; to: string }[];
+/** About the most that the next step can read. */
+export function stepBytes(head: Head, resumed: Progress | undefined): number {
+  const changes = resumed ? head.version - resumed.version : 0;
+  const unread = Math.max(0, head.lastSlot - (resumed?.indexed ?? 0) + changes);
+  return maxBytesOf(head, Math.min(unread, stepSizeOf(head)));
 }
 
 async function textOf(
@@ -53,11 +47,10 @@ async function textOf(
   createMs: number,
   message?: Message,
 ): Promise<Text> {
-  const words = await readWords(text, () => view.reader.pause());
   return {
     tenant: view.address.tenant,
     userId: view.head.userId,
-    terms: words.map(({ term }) => term),
+    terms: await readTerms(text, () => view.reader.pause()),
     labels: labelDigests(message?.labels ?? {}),
     role: message?.role ?? 0,
     slot,
@@ -79,7 +72,7 @@ export async function planUpdate(
   const { head, address } = view;
   const { userId } = head;
   const tree = new Tree(view);
-  const stepSize = Math.min(readSize(head), STEP_SIZE);
+  const stepSize = stepSizeOf(head);
   const before = resumed ?? { ...checkpointOf(head), indexed: 0, settingsVersion: -1, tags: "" };
 
   const [ancestors, overlays] = [await ancestorsOf(view), await overlaidSlots(view)];
@@ -149,6 +142,8 @@ export async function planUpdate(
   const stamp = stampOf(address, head) + (finished ? "" : UNFINISHED);
   const nonce = log.at(-1)?.nonce ?? before.nonce;
   return {
+    name: address.id,
+    isFirst: !resumed,
     progress: {
       tree: head.tree,
       version,
@@ -159,33 +154,9 @@ export async function planUpdate(
       indexed,
       tags,
     },
-    finished,
     bySource,
     overlaid: [...changed]
       .filter((slot) => overlays.has(slot))
       .map((slot) => ({ slot, from: storedIn(slot), to: overlaySource })),
   };
-}
-
-function runsOf(slots: readonly number[]): Span[] {
-  const runs: { low: number; high: number }[] = [];
-  for (const slot of slots) {
-    const last = runs.at(-1);
-    if (last?.high === slot - 1) last.high = slot;
-    else runs.push({ low: slot, high: slot });
-  }
-  return runs;
-}
-
-export async function writeUpdate(index: IndexWriter, name: string, update: Update): Promise<void> {
-  const conversation = await index.putConversation(name, update.progress);
-  for (const { slot, from, to } of update.overlaid) {
-    if (await index.removeSlot(conversation, from, slot))
-      await index.addSpan(conversation, await index.source(to), { low: slot, high: slot }, false);
-  }
-  for (const [sourceName, { gained, read, texts, inherited }] of update.bySource) {
-    const source = await index.source(sourceName);
-    if (read.length > 0) await index.putTexts(source, read, texts);
-    for (const run of runsOf(gained)) await index.addSpan(conversation, source, run, inherited);
-  }
 }

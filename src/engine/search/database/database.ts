@@ -10,7 +10,8 @@ export type Sql = <Row = unknown>(text: string, ...values: Value[]) => Promise<R
 export interface Content {
   readonly tenant: string;
   readonly userId: string;
-  readonly terms: readonly string[];
+  /** With a space between them. */
+  readonly terms: string;
   /** Digests of its labels, of letters and digits. */
   readonly labels: readonly string[];
 }
@@ -26,6 +27,8 @@ export interface Match {
 export interface Dialect {
   /** A table with a row for each element of a JSON array, in the column `value`. It takes one value. */
   readonly jsonRows: string;
+  /** Follows a column, which must equal one of the elements of a JSON array. It takes one value. */
+  oneOf(type: "text" | "bigint"): string;
   /** The function that gives the position of its second argument in its first, or 0. */
   readonly indexOf: string;
   insertTerms(sql: Sql, contents: [id: number, content: Content][]): Promise<unknown>;

@@ -23,10 +23,16 @@ const labelTerm = (label: string): string => `'#${label}'`;
 
 /** Written out by hand, because PostgreSQL's own parser would split and fold words in another way. */
 function vectorOf(content: Content): string {
+  const terms = content.terms ? content.terms.split(" ") : [];
+  const lexemes = content.labels.map(labelTerm);
+  // PostgreSQL gathers the positions of a repeated term itself. A text this short reaches none of its limits.
+  if (terms.length <= MAX_POSITIONS_PER_TERM)
+    return lexemes.concat(terms.map((term, index) => `${term}:${index + 1}`)).join(" ");
+
   const positions = new Map<string, number[]>();
   let bytes = 0;
-  let exact = content.terms.length < MAX_POSITION;
-  for (const [index, term] of content.terms.entries()) {
+  let exact = terms.length < MAX_POSITION;
+  for (const [index, term] of terms.entries()) {
     const known = positions.get(term);
     if (known && known.length < MAX_POSITIONS_PER_TERM && index < MAX_POSITION) known.push(index + 1);
     else if (known) exact = false;
@@ -35,8 +41,8 @@ function vectorOf(content: Content): string {
       bytes += Buffer.byteLength(term) + 5;
     }
   }
-  const words = [...positions].map(([term, at]) => `'${term}':${at}`);
-  return [...words, ...content.labels.map(labelTerm), exact ? "" : INEXACT].join(" ");
+  const words = [...positions].map(([term, at]) => `${term}:${at}`);
+  return [...lexemes, ...words, exact ? "" : INEXACT].join(" ");
 }
 
 const lexemesOf = ({ terms, prefix }: Phrase): string[] =>
@@ -51,6 +57,8 @@ function queryOf(phrase: Phrase): string {
 
 const dialect: Dialect = {
   jsonRows: "jsonb_array_elements(?)",
+  // As a join, the planner might read the whole table for it.
+  oneOf: (type) => `= ANY (ARRAY(SELECT jsonb_array_elements_text(?)::${type}))`,
   indexOf: "strpos",
 
   insertTerms: (sql, contents) =>

@@ -15,29 +15,35 @@ const PRAGMAS = ["auto_vacuum = FULL", "journal_mode = WAL", "synchronous = NORM
 
 /**
  * FTS5 reads all of a term's list to rank it or to match a prefix. So each term begins with one of these, chosen by
- * its owner, and a search of one user's chats reads a 64th of the index. A tenant's search asks for all 64.
+ * its owner, and a search of one user's chats reads a 16th of the index. A tenant's search asks for all 16. With
+ * more, the index would grow, since every segment spells each word once for each bucket.
  */
-const BUCKETS = Array.from({ length: 64 }, (_, index) => index.toString(16).padStart(2, "0"));
+const BUCKETS = [..."0123456789abcdef"];
 
 /** A term for a tenant, or for one of its users. It begins as no bucket does. */
 const ownerTerm = (...names: string[]): string => `o${hash("sha1", JSON.stringify(names)).slice(0, 12)}`;
-const bucketOf = (owner: string): string =>
-  BUCKETS[Number.parseInt(owner.slice(-2), 16) % BUCKETS.length] as string;
+const bucketOf = (owner: string): string => owner.slice(-1);
 const labelTerm = (label: string): string => `l${label}`;
 
 const dialect: Dialect = {
   jsonRows: "json_each(?)",
+  oneOf: () => "IN (SELECT value FROM json_each(?))",
   indexOf: "instr",
 
   insertTerms(sql, contents) {
-    const rows = contents.map(([id, content]) => {
-      const owner = ownerTerm(content.tenant, content.userId);
+    const rows = contents.map(([id, { tenant, userId, terms, labels }]) => {
+      const owner = ownerTerm(tenant, userId);
       const bucket = bucketOf(owner);
-      const words = content.terms.length > 0 ? bucket + content.terms.join(` ${bucket}`) : "";
-      return [id, words, [owner, ownerTerm(content.tenant), ...content.labels.map(labelTerm)].join(" ")];
+      return [
+        id,
+        terms && bucket + terms,
+        ` ${bucket}`,
+        [owner, ownerTerm(tenant), ...labels.map(labelTerm)].join(" "),
+      ];
     });
     return sql(
-      `INSERT INTO ${terms} (rowid, words, filters) SELECT value ->> 0, value ->> 1, value ->> 2 FROM json_each(?)`,
+      `INSERT INTO ${terms} (rowid, words, filters)
+        SELECT value ->> 0, replace(value ->> 1, ' ', value ->> 2), value ->> 3 FROM json_each(?)`,
       JSON.stringify(rows),
     );
   },

@@ -13,6 +13,10 @@ const SPACED = `[[\\p{L}\\p{N}\\p{M}]--${UNSPACED}]`;
  */
 const WORD = new RegExp(`${UNSPACED}${MARKS}|\\p{Extended_Pictographic}\\uFE0F?|${SPACED}{1,64}`, "gv");
 
+/** `WORD` for text that is all ASCII, where it is many times faster. */
+const ASCII_WORD = /[a-z\d]{1,64}/gi;
+const NOT_ASCII = /[\u0080-\uffff]/;
+
 const PLAIN = /^[a-z\d]+$/i;
 /** Latin, Greek and Cyrillic accents, Hebrew and Arabic vowel signs, and what else is no part of a term. */
 const IGNORED =
@@ -42,7 +46,7 @@ export interface Word {
 }
 
 export function* wordsOf(text: string): Generator<Word> {
-  for (const { 0: word, index: start } of text.matchAll(WORD)) {
+  for (const { 0: word, index: start } of text.matchAll(NOT_ASCII.test(text) ? WORD : ASCII_WORD)) {
     const term = fold(word);
     if (term) yield { term, start, end: start + word.length };
   }
@@ -53,4 +57,16 @@ export async function readWords(text: string, pause: () => Promise<void> | undef
   const words: Word[] = [];
   for (const word of wordsOf(text)) if (words.push(word) % 1024 === 1) await pause();
   return words;
+}
+
+const LONG_WORD = /\b\w{65}/;
+/** What stands between two words, unless that is one space. */
+const ASCII_GAP = /[^a-z\d]{2,}|[^a-z\d ]/g;
+
+/** The terms of `readWords`, with a space between them. Plain text is spared an object for each word. */
+export async function readTerms(text: string, pause: () => Promise<void> | undefined): Promise<string> {
+  if (NOT_ASCII.test(text) || LONG_WORD.test(text))
+    return (await readWords(text, pause)).map(({ term }) => term).join(" ");
+  await pause();
+  return text.toLowerCase().replace(ASCII_GAP, " ").trim();
 }
