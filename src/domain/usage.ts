@@ -38,15 +38,29 @@ const atLeastZero = (figure: bigint): bigint => (figure < 0n ? 0n : figure);
 const pricedIn = (sums: ModelUsage): number =>
   sums.pricedResponses || (sums.costNanoUsd > 0n ? sums.responses : 0);
 
-/** Stops at what the wire type holds, so that totals can always be read. */
+/**
+ * Stops at what the wire type holds, so that totals can always be read. A report calls it tens of thousands of times,
+ * and a spread or a loop over the fields would take most of its time.
+ */
 export function plus(a: ModelUsage, b: ModelUsage): ModelUsage {
-  const sum = { ...a };
-  for (const [figure] of FIGURES) if (b[figure]) sum[figure] = capped(a[figure] + b[figure]);
-  for (const count of COUNTS) sum[count] = Math.min(a[count] + b[count], MAX_COUNT);
-  sum.estimatedCostNanoUsd = capped(a.estimatedCostNanoUsd + b.estimatedCostNanoUsd);
-  sum.pricedResponses = Math.min(pricedIn(a) + pricedIn(b), MAX_COUNT);
-  sum.firstTokenUs += b.firstTokenUs;
-  sum.lastTokenUs += b.lastTokenUs;
+  const sum: ModelUsage = {
+    $typeName: a.$typeName,
+    model: a.model,
+    inputTokens: capped(a.inputTokens + b.inputTokens),
+    cacheReadTokens: capped(a.cacheReadTokens + b.cacheReadTokens),
+    cacheWriteTokens: capped(a.cacheWriteTokens + b.cacheWriteTokens),
+    outputTokens: capped(a.outputTokens + b.outputTokens),
+    reasoningTokens: capped(a.reasoningTokens + b.reasoningTokens),
+    costNanoUsd: capped(a.costNanoUsd + b.costNanoUsd),
+    estimatedCostNanoUsd: capped(a.estimatedCostNanoUsd + b.estimatedCostNanoUsd),
+    responses: Math.min(a.responses + b.responses, MAX_COUNT),
+    pricedResponses: Math.min(pricedIn(a) + pricedIn(b), MAX_COUNT),
+    firstTokenSamples: Math.min(a.firstTokenSamples + b.firstTokenSamples, MAX_COUNT),
+    lastTokenSamples: Math.min(a.lastTokenSamples + b.lastTokenSamples, MAX_COUNT),
+    firstTokenUs: a.firstTokenUs + b.firstTokenUs,
+    lastTokenUs: a.lastTokenUs + b.lastTokenUs,
+  };
+  if (a.$unknown) sum.$unknown = a.$unknown;
   return sum;
 }
 
@@ -133,11 +147,11 @@ export function sumsOfCorrection(model: string, final: Usage, counted: Usage): M
 export function totalsOfModel(sums: ModelUsage): UsageTotals {
   const { model, responses, firstTokenSamples, lastTokenSamples } = sums;
   return create(UsageTotalsSchema, {
-    ...figuresOf(sums),
     model,
     responses,
     firstTokenSamples,
     lastTokenSamples,
+    ...figuresOf(sums),
     estimatedCostNanoUsd: atLeastZero(sums.estimatedCostNanoUsd),
     unpricedResponses: Math.max(0, responses - pricedIn(sums)),
     meanTimeToFirstToken: firstTokenSamples

@@ -78,7 +78,11 @@ export class Report {
     budget.takeMessage(UsageTotalsSchema, total);
     let last = "";
     for (const [key, { day, userId, usage }] of this.#rows) {
-      const row = { ...totalsOfModel(usage), day, userId, model: this.#byModel ? usage.model : "" };
+      const row = Object.assign(totalsOfModel(usage), {
+        day,
+        userId,
+        model: this.#byModel ? usage.model : "",
+      });
       if (!budget.takeMessage(UsageTotalsSchema, row)) break;
       response.rows.push(row);
       last = key;
