@@ -21,7 +21,10 @@ const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
 
   --stores a,b   of folder, postgres and redis; default: all that are there
   --seconds N    for each measurement of a rate; default 2
-  --only REGEXP  only the rows of the speed and worst tables that match
+  --only REGEXP  only the rows of the speed and worst tables that match. Of search and spend, the parts,
+                 named as in "user at 100000 on folder": build, user, tenant, backlog and report
+  --keep NAME    keep the stores of search and spend, as temporary folders or schemas that begin
+                 with NAME, so that one run can build them and later ones time them
   --chart FILE   draw the speed table as SVG
   --no-search    with search off, in the speed, agent and replies tables
   --quick        a tenth of the data
@@ -34,6 +37,7 @@ const { values, positionals } = parseArgs({
     stores: { type: "string" },
     seconds: { type: "string", default: "2" },
     only: { type: "string" },
+    keep: { type: "string" },
     chart: { type: "string" },
     "no-search": { type: "boolean" },
     quick: { type: "boolean" },

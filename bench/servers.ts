@@ -1,6 +1,8 @@
 import { type ChildProcess, spawn } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync } from "node:fs";
+import { tmpdir } from "node:os";
+import { join } from "node:path";
 import { createInterface } from "node:readline";
 import { createTurnstore, type Turnstore } from "turnstore/node";
 import { projectRoot } from "../test/support/process.js";
@@ -16,6 +18,7 @@ export interface Settings {
   /** Given to the servers of the speed, agent and replies tables. */
   readonly flags: readonly string[];
   readonly chart?: string | undefined;
+  readonly keep?: string | undefined;
   readonly only?: string | undefined;
 }
 
@@ -80,6 +83,22 @@ export async function serve(store: string, ...flags: string[]): Promise<Server> 
   return { ...started, url, grpcUrl, client, stop: () => client.close().then(started.stop) };
 }
 
+export async function using<Result>(
+  server: Promise<Server>,
+  work: (server: Server) => Promise<Result>,
+): Promise<Result> {
+  const started = await server;
+  return work(started).finally(started.stop);
+}
+
+/** A fresh store or, given a name, the folder or PostgreSQL schema of that name, which outlasts the run. */
+export async function storeFor(kind: string, name: string | undefined): Promise<TestStore> {
+  if (!name) return storeKind(kind).create();
+  if (kind === "redis") throw new Error("--keep takes --stores folder,postgres");
+  const url = kind === "folder" ? join(tmpdir(), name) : `${process.env.TEST_POSTGRES_URL}?schema=${name}`;
+  return { url, destroy: async () => {} };
+}
+
 /** Runs `work` with a server on a fresh store. */
 export async function withServer<Result>(
   kind: string,
@@ -87,13 +106,7 @@ export async function withServer<Result>(
   work: (server: Server, store: TestStore) => Promise<Result>,
 ): Promise<Result> {
   const store = await storeKind(kind).create();
-  const server = await serve(store.url, ...flags);
-  try {
-    return await work(server, store);
-  } finally {
-    await server.stop();
-    await store.destroy();
-  }
+  return using(serve(store.url, ...flags), (server) => work(server, store)).finally(store.destroy);
 }
 
 export type StoreServer = Server & { readonly kind: string };

@@ -1,49 +1,57 @@
 import assert from "node:assert/strict";
 import { readdirSync, statSync } from "node:fs";
 import { join } from "node:path";
+import { setTimeout as sleep } from "node:timers/promises";
 import { assistantMessage, type Turnstore, userMessage } from "turnstore/node";
 import { Random } from "../../test/support/random.js";
 import { sql, storeKind } from "../../test/support/stores.js";
-import { CONVERSATIONS, inParallel, median, range, rate, timed } from "../measure.js";
+import { CONVERSATIONS, inParallel, median, quantile, range, rate, timed } from "../measure.js";
 import { paragraphs } from "../prose.js";
 import { figure, megabytes, printTable, progress, ratio } from "../report.js";
-import { type Server, type Settings, serve } from "../servers.js";
+import { type Server, type Settings, serve, storeFor, using } from "../servers.js";
 
 const MESSAGES_PER_CHAT = 20;
 const CHATS_PER_USER = 50;
 const SEARCHES = 100;
+const TENANT_SEARCHES = 10;
+const BACKLOG_ROUNDS = 3;
 const WRITER = "writer";
 
-/** A user writes one paragraph, and the assistant three. Returns the bytes of text. */
-async function fill(
-  client: Turnstore,
-  prose: string[],
-  users: number,
-  from: number,
-  to: number,
-): Promise<number> {
+/** A user writes one paragraph, and the assistant three. */
+function textsOf(prose: string[], chat: number): string[] {
+  const random = new Random(chat);
+  return range(MESSAGES_PER_CHAT).map((at) =>
+    range(at % 2 ? 3 : 1)
+      .map(() => random.pick(prose))
+      .join("\n\n"),
+  );
+}
+
+const usersAt = (size: number): number => size / MESSAGES_PER_CHAT / CHATS_PER_USER;
+
+/** Returns the bytes of text. */
+async function fill(client: Turnstore, prose: string[], size: number): Promise<number> {
   let payload = 0;
-  await inParallel(to - from, 16, (offset) => {
-    const chat = from + offset;
-    const random = new Random(chat);
-    const texts = range(MESSAGES_PER_CHAT).map((at) =>
-      range(at % 2 ? 3 : 1)
-        .map(() => random.pick(prose))
-        .join("\n\n"),
-    );
+  await inParallel(size / MESSAGES_PER_CHAT, 64, (chat) => {
+    const texts = textsOf(prose, chat);
     payload += Buffer.byteLength(texts.join(""));
     return client.append({
       conversationId: `c${chat}`,
       // Users take turns, so that no user's messages lie together.
-      create: { userId: `user${from / CHATS_PER_USER + (offset % users)}` },
+      create: { userId: `user${chat % usersAt(size)}` },
       messages: texts.map((text, at) => (at % 2 ? assistantMessage : userMessage)(text)),
     });
   });
   return payload;
 }
 
-/** The median time of a search for one or two neighbouring words of the text, however common they are. */
-async function searchMs(client: Turnstore, prose: string[], count: number, users?: number): Promise<number> {
+/** The times of searches for one or two neighbouring words of the text, however common, after as many to warm up. */
+async function searchTimes(
+  client: Turnstore,
+  prose: string[],
+  count: number,
+  users?: number,
+): Promise<number[]> {
   const random = new Random(1);
   const times: number[] = [];
   let hits = 0;
@@ -59,22 +67,19 @@ async function searchMs(client: Turnstore, prose: string[], count: number, users
     times.push(await timed(search));
   }
   assert.ok(hits > count);
-  return median(times.slice(count));
+  return times.slice(count);
 }
 
-async function rebuild({ client, anonymousBytes }: Server, messages: number) {
+async function rebuild({ client, anonymousBytes, cpuMicroseconds }: Server, messages: number) {
   let memory = 0;
   const sampling = setInterval(() => {
     memory = Math.max(memory, anonymousBytes());
   }, 50);
-  const ms = await timed(async () => {
-    let indexed = 0n;
-    for await (const frame of client.admin.reindex({})) indexed = frame.messages;
-    assert.equal(indexed, BigInt(messages));
-  });
+  let indexed = 0n;
+  for await (const frame of client.admin.reindex({})) indexed = frame.messages;
   clearInterval(sampling);
-  progress(`rebuilt in ${figure(ms / 1000)} s, within ${megabytes(memory)}`);
-  return { memory, perSecond: (1000 * messages) / ms };
+  assert.equal(indexed, BigInt(messages));
+  return { memory, cpu: cpuMicroseconds() / messages };
 }
 
 async function indexBytes(kind: string, url: string): Promise<number> {
@@ -105,67 +110,95 @@ async function appendRate(client: Turnstore, prose: string[], seconds: number): 
   return rate(seconds, writers);
 }
 
-async function using<Result>(
-  server: Promise<Server>,
-  work: (server: Server) => Promise<Result>,
-): Promise<Result> {
-  const started = await server;
-  return work(started).finally(started.stop);
+/** Waits for the audit that follows a start. */
+async function untilIdle({ client, cpuMicroseconds }: Server): Promise<void> {
+  await client.searchMessages({ userId: WRITER });
+  for (let before = 0; cpuMicroseconds() - before > 20_000; await sleep(500)) before = cpuMicroseconds();
 }
 
-/** The rate of appends while what was just written awaits indexing, as a share of the rate with search off. */
-async function appendsUnderBacklog(url: string, prose: string[], seconds: number): Promise<string> {
-  const off = await using(serve(url, "--search", "off"), ({ client }) => appendRate(client, prose, seconds));
-  return using(serve(url), async ({ client }) => {
-    const isBehind = async () => (await client.searchMessages({ userId: WRITER })).indexBehind;
-    assert.ok(await isBehind());
-    const on = await appendRate(client, prose, seconds);
-    assert.ok(await isBehind());
-    await client.purge({ userId: WRITER });
-    progress(`${figure(on)} appends a second with a backlog, and ${figure(off)} with search off`);
-    return ratio(on, off);
-  });
+/** A store of one size. */
+interface Sample {
+  readonly kind: string;
+  readonly url: string;
+  readonly size: number;
+  readonly prose: string[];
+  readonly seconds: number;
 }
+
+/** Each part gives some rows of the table. Other work on the machine disturbs all but the first. */
+const PARTS: Record<string, (sample: Sample) => Promise<Record<string, string>>> = {
+  async build({ kind, url, size, prose }) {
+    const payload = await using(serve(url, "--search", "off"), ({ client }) => fill(client, prose, size));
+    progress("filled");
+    const { memory, cpu } = await using(serve(url), (server) => rebuild(server, size));
+    return {
+      "Text of a message": `${figure(payload / size)} bytes`,
+      "Index ÷ text": ratio(await indexBytes(kind, url), payload),
+      "Rebuild: peak anonymous memory": megabytes(memory),
+      "Rebuild: the server's CPU time for a message": `${figure(cpu)} µs`,
+    };
+  },
+
+  user: ({ url, size, prose }) =>
+    using(serve(url), async (server) => {
+      await untilIdle(server);
+      const times = await searchTimes(server.client, prose, SEARCHES, usersAt(size));
+      return {
+        "One user's chats: median": `${figure(median(times))} ms`,
+        "One user's chats: 95th percentile": `${figure(quantile(times, 0.95))} ms`,
+      };
+    }),
+
+  tenant: ({ url, prose }) =>
+    using(serve(url), async (server) => {
+      await untilIdle(server);
+      const times = await searchTimes(server.client, prose, TENANT_SEARCHES);
+      return {
+        "The whole tenant: median": `${figure(median(times))} ms`,
+        "The whole tenant: slowest": `${figure(Math.max(...times))} ms`,
+      };
+    }),
+
+  /** An empty index elsewhere makes the whole store a backlog. */
+  async backlog({ kind, url, prose, seconds }) {
+    const appendsOf = ({ client }: Server) => appendRate(client, prose, seconds);
+    const rates = { off: 0, on: 0 };
+    for (const _ of range(BACKLOG_ROUNDS)) {
+      rates.off += await using(serve(url, "--search", "off"), appendsOf);
+      const index = await storeKind(kind).create();
+      await using(serve(url, "--search", index.url), async (server) => {
+        const isBehind = async () => (await server.client.searchMessages({ userId: WRITER })).indexBehind;
+        assert.ok(await isBehind());
+        rates.on += await appendsOf(server);
+        assert.ok(await isBehind());
+      }).finally(index.destroy);
+    }
+    await using(serve(url, "--search", "off"), ({ client }) => client.purge({ userId: WRITER }));
+    return { "Appends with a backlog ÷ with search off": ratio(rates.on, rates.off) };
+  },
+};
 
 /** What a search, the index and its rebuild cost as a tenant grows. Redis has the same engine as a folder. */
-export async function search({ stores, shrink, seconds }: Settings): Promise<void> {
+export async function search({ stores, shrink, seconds, only = "", keep }: Settings): Promise<void> {
   const sizes = [100_000, 1_000_000].map((size) => size / shrink);
   const prose = paragraphs();
   for (const kind of stores.filter((each) => each !== "redis")) {
-    const { url, destroy } = await storeKind(kind).create();
-    const stages = [];
-    let payload = 0;
-    for (const [stage, size] of sizes.entries()) {
-      progress(`search in ${figure(size)} messages on ${kind}`);
-      const [from = 0, to = 0] = [sizes[stage - 1] ?? 0, size].map((count) => count / MESSAGES_PER_CHAT);
-      payload += await using(serve(url, "--search", "off"), ({ client }) =>
-        fill(client, prose, (to - from) / CHATS_PER_USER, from, to),
-      );
-      const appends = size === sizes.at(-1) ? await appendsUnderBacklog(url, prose, seconds) : "";
-      const measured = await using(serve(url), async (server) => ({
-        ...(await rebuild(server, size)),
-        user: await searchMs(server.client, prose, SEARCHES, to / CHATS_PER_USER),
-        tenant: await searchMs(server.client, prose, SEARCHES / 10),
-      }));
-      stages.push({ ...measured, appends, disk: ratio(await indexBytes(kind, url), payload) });
-      progress(
-        `a user's search takes ${figure(measured.user)} ms, and the index ${stages.at(-1)?.disk} the payload`,
-      );
+    const rows = new Map<string, string[]>();
+    for (const [column, size] of sizes.entries()) {
+      const { url, destroy } = await storeFor(kind, keep && `${keep}_${size}`);
+      for (const [name, part] of Object.entries(PARTS)) {
+        const title = `${name} at ${size} on ${kind}`;
+        if (!new RegExp(only).test(title)) continue;
+        progress(title);
+        for (const [row, cell] of Object.entries(await part({ kind, url, size, prose, seconds })))
+          rows.set(row, (rows.get(row) ?? sizes.map(() => "")).with(column, cell));
+      }
+      await destroy();
     }
-    await destroy();
-
-    const smallest = stages[0]?.user ?? 0;
     printTable(
-      `Search on ${kind}, at ${Math.round(payload / (sizes.at(-1) ?? 1))} bytes a message`,
+      `Search on ${kind}`,
       ["Messages", ...sizes.map(figure)],
-      [
-        ["One user's chats", ...stages.map(({ user }) => `${figure(user)} ms (${ratio(user, smallest)})`)],
-        ["The whole tenant", ...stages.map(({ tenant }) => `${figure(tenant)} ms`)],
-        ["Index ÷ payload", ...stages.map(({ disk }) => disk)],
-        ["Rebuild: messages a second", ...stages.map(({ perSecond }) => figure(perSecond))],
-        ["Rebuild: peak anonymous memory", ...stages.map(({ memory }) => megabytes(memory))],
-        ["Appends with a backlog ÷ with search off", ...stages.map(({ appends }) => appends)],
-      ],
+      [...rows].map(([row, cells]) => [row, ...cells]),
     );
   }
 }
