@@ -36,7 +36,9 @@ export const usage: StartFeature = (services) => {
       index: Index.ledger,
       check: (_entry, call) => checkLedger(new Ledger(services, call.caller.tenant), call),
     },
-    async afterPurge({ owner: { tenant, userId } }) {
+    async afterPurge({ owner: { tenant, userId }, caller }) {
+      // Users could otherwise start their own quotas afresh.
+      if (caller.userId !== undefined) return;
       const ledger = new Ledger(services, tenant);
       await folding.catchUp(ledger);
       await (userId ? removeName(ledger, userId) : eraseLedger(ledger));
