@@ -24,7 +24,8 @@ class Group {
   admits(id: string, head: Head, known: IndexedConversation | undefined): boolean {
     // A read of a conversation may run twice.
     if (this.#members.has(id)) return true;
-    // Branches that went together would each read the messages that they share.
+    // Branches that went together would each read the messages that they share. And only a new branch asks the
+    // index while it plans, which takes one statement at a time.
     const isNewBranch = head.base !== undefined && (!known || known.stamp.endsWith(UNFINISHED));
     if (this.#bytes >= GROUP_BYTES || (isNewBranch && this.#hasNewBranch)) return false;
     this.#members.add(id);

@@ -1,7 +1,10 @@
 // The ledger between its commits: folds that race reports and each other, die half way, or meet damage.
+
+import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
-import { expect, test, vi } from "vitest";
-import { UsageGroup } from "../../../src/common/api.js";
+import { expect, onTestFinished, test, vi } from "vitest";
+import { PurgeRequestSchema, UsageGroup } from "../../../src/common/api.js";
+import { createEngine } from "../../../src/engine/index.js";
 import { backendOf } from "../../../src/storage/backend-of.js";
 import { ledgerKeys } from "../../../src/storage/layout.js";
 import { collect, sending } from "../../behaviour/calls.js";
@@ -177,4 +180,16 @@ test.each([
   expect(found).toMatchObject([{ tenant: "default", cause: expect.stringContaining("spend ledger") }]);
   await api.purge({ all: true });
   expect(await api.getUsage({})).toMatchObject({ damaged: false, total: { responses: 0 } });
+});
+
+test("a user's own purge leaves their spend under their name, so that it resets no quota", async () => {
+  const { api, chat, keyv } = await ownWorld();
+  await chat.add([answer(5n)], { create: { userId: "ann" } });
+  const { handlers, close } = await createEngine(keyv, { sweepIntervalMs: 0 });
+  onTestFinished(close);
+  const asAnn = { caller: { tenant: "default", userId: "ann" }, signal: new AbortController().signal };
+  const purged = await handlers.purge(create(PurgeRequestSchema, { userId: "ann" }), asAnn);
+  expect([purged.deletedConversations, await tokens(api, { userId: "ann" })]).toEqual([1, 5n]);
+  await api.purge({ userId: "ann" });
+  expect(await tokens(api, { userId: "ann" })).toBe(0n);
 });
