@@ -72,7 +72,10 @@ async function setUp() {
   onTestFinished(() => consumer.close());
   /** What a step of the consumer gives the sink. */
   const appliedBy = async (step: Promise<void>) => step.then(() => applied.splice(0).sort());
-  return { ...(await writer()), writer, time, consumer, stamps, appliedBy };
+  const rewind = () => {
+    position = 0;
+  };
+  return { ...(await writer()), writer, rewind, time, consumer, stamps, appliedBy };
 }
 
 test("each change is applied once, across pages, though rounds overlap", async () => {
@@ -108,4 +111,13 @@ test("the audit finds a deletion whose tombstone has gone", async () => {
   expect(stamps.size).toBe(3);
   await consumer.audit();
   expect([...stamps.keys()]).toEqual(["a", "c"]);
+});
+
+test("a sink that was emptied, and then given the latest changes, does not pass for current", async () => {
+  const { write, time, consumer, stamps, rewind } = await setUp();
+  for (let index = 0; index < 20; index++, time.now += 1000) await write(`c${index}`);
+  await consumer.catchUp("t");
+  stamps.delete("c0");
+  rewind();
+  expect([await consumer.isCurrent("t", {}, MINUTE), stamps.size]).toEqual([true, 20]);
 });

@@ -137,8 +137,8 @@ export class ChangeConsumer {
     const latest = await firstPage(newestFirst);
     const standing = latest.filter((entry) => !isTombstone(entry));
     const allApplied = (await this.#unapplied(tenant, prefix, standing)).length === 0;
+    if (allApplied && (await this.#hasEarlier(tenant, latest))) return true;
     const round = this.#rounds.get(tenant);
-    if (allApplied && (standing.length > 0 || !round)) return true;
     if (round && performance.now() - round.began > BACKLOG_MS) return false;
     // They are applied by name too, because a store that went back has changes before the position.
     const applied = this.catchUp(tenant).then(() => this.#applyPage(tenant, prefix, standing));
@@ -173,6 +173,12 @@ export class ChangeConsumer {
   async #tenants(): Promise<Set<string>> {
     const { throttle, sink, storedTenants } = this.parts;
     return throttle.run(async () => new Set([...(await sink.tenants()), ...(await storedTenants())]));
+  }
+
+  /** Whether the changes before the latest are applied. A sink that was emptied during a round has only the latest. */
+  async #hasEarlier(tenant: string, latest: string[]): Promise<boolean> {
+    if (latest.length < LATEST_CHANGES) return true;
+    return (await this.parts.sink.position(tenant)) >= parseEntry(latest.at(-1) as string).time;
   }
 
   async *#pages(bounds: Bounds): AsyncGenerator<string[]> {
