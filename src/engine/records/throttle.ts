@@ -5,8 +5,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 const IDLE_UTILIZATION = 0.15;
 /** A server that is this busy leaves background steps their smallest share of the time. */
 const BUSY_UTILIZATION = 0.35;
-/** That share is a tenth. */
-const MAX_REST_PER_WORK = 9;
+/** That share is a fifteenth. */
+const MAX_REST_PER_WORK = 14;
 const MAX_REST_MS = 3000;
 const SAMPLE_MS = 4;
 
