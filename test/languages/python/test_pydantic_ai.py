@@ -72,7 +72,7 @@ def exchange(question, answer):
     return [ai.ModelRequest([ai.UserPromptPart(question)]), ai.ModelResponse([ai.TextPart(answer)])]
 
 
-LATER, EDITED = exchange("More", "Yes"), exchange("Other", "No")
+LATER, EDITED = exchange("[" * 100_000, "Yes"), exchange("Other", "No")
 
 
 async def outcome(call):
@@ -142,6 +142,8 @@ async def script(store, cid):
     )
     yield await run(store.fork(cid, new_conversation_id=fork))
     yield await run(store.fork(cid, at=0, new_conversation_id=empty)), await run(store.load(empty))
+    for _ in range(2):
+        yield await run(store.fork(cid, at=1, new_conversation_id=bob)), await run(store.delete(bob))
     yield await run(store.read_entry(entries[0].id)), await run(store.read_entry("missing"))
     for scope, limit in ((ann, None), (ann, 1), (ann, 0), (bob, 5), (None, 2)):
         yield await run(store.list_conversations(scope=scope, limit=limit))

@@ -35,7 +35,7 @@ def set_template(message: pb.Message, framework: str, value: Any) -> None:
     placeholders: dict[str, Any] = {}
     for index, content in enumerate(contents):
         for spelling in ("text", "json") if isinstance(content, str) else ("base64", "base64url"):
-            with suppress(ValueError):  # Most text is not JSON.
+            with suppress(ValueError, RecursionError):  # Most text is not JSON.
                 placeholders.setdefault(json_text(_SPELLINGS[spelling](content)), {"$": [spelling, index]})
 
     def hollow(node: Any) -> Any:

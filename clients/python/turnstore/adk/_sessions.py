@@ -81,6 +81,7 @@ class TurnstoreSessionService(BaseSessionService):
         header = _Header((session_id or "").strip() or new_uuid(), user_id, get_time())
         session = _session(app_name, header, {})
         values = _json_of(Event(actions=EventActions(state_delta=state or {})))["actions"]["state_delta"]
+        shared = await self._app_state(app_name) | await self._user_state(app_name, user_id)
         try:
             await self._store.write_documents(
                 pb.DocumentScope(conversation_id=self._id_of(session)),
@@ -91,8 +92,7 @@ class TurnstoreSessionService(BaseSessionService):
         except ConflictError as error:
             raise AlreadyExistsError(f"Session with id {session.id} already exists.") from error
         await self._write_shared_state(session, values, request_id="")
-        own = {key: value for key, value in values.items() if _is_session_key(key)}
-        session.state = own | await self._app_state(app_name) | await self._user_state(app_name, user_id)
+        session.state = shared | values
         return session
 
     async def get_session(
