@@ -14,5 +14,8 @@ const mcpServers = { tools: createSdkMcpServer({ name: "tools", tools: [weather]
 const { result } = await ask(client, { ...options, mcpServers }, userId, prompt);
 const store = new TurnstoreSessionStore({ client, userId });
 const [entries, summaries] = [await store.load(key), await store.listSessionSummaries(key.projectKey)];
+// Python has stored the unusual entries of claude_entries.json as one session. They are copied to another.
+const sample = { projectKey: "project", sessionId: "session" };
+await store.append({ ...sample, sessionId: "copy" }, await store.load(sample));
 console.log(JSON.stringify({ result, entries, summaries }));
 await client.close();

@@ -31,6 +31,13 @@ def with_client(test):
     return run
 
 
+async def outcome(call):
+    try:
+        return await call
+    except Exception as error:
+        return type(error)
+
+
 def snippet(heading):
     """The names that the Python snippet of a section of docs/frameworks.md defines."""
     page = (ROOT / "docs/frameworks.md").read_text("utf-8")

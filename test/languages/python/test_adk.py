@@ -6,6 +6,7 @@ import pytest
 from adapter_kit import (
     assert_linear,
     losing_an_answer,
+    outcome,
     purge,
     redact,
     said,
@@ -34,13 +35,6 @@ def event(author, *parts, state=None, **fields):
     parts = [Part(text=part) if isinstance(part, str) else part for part in parts]
     content = Content(role="user" if author == "user" else "model", parts=parts) if parts else None
     return Event(author=author, content=content, actions=EventActions(state_delta=state or {}), **fields)
-
-
-async def outcome(call):
-    try:
-        return await call
-    except Exception as error:
-        return type(error)
 
 
 async def session_script(service, app):
@@ -222,6 +216,10 @@ async def test_an_agent_goes_on_after_a_restart_and_a_redaction(client, store, c
     assert [event.author for event in session.events[:4]] == ["user", "bot", "bot", "bot"]
     artifacts = TurnstoreArtifactService(client)
     assert await artifacts.list_versions(app_name="support", **where, filename="map") == [0, 1, 2]
+
+    runner = snippet("Google ADK")["make_runner"](client, Agent(name="bot"))
+    await runner.rewind_async(**where, rewind_before_invocation_id=session.events[-1].invocation_id)
+    assert await ask("Once more") == "Heard 3, first Nothing"
 
     purge(store, cid)
     assert not store.exists(conversation_id)

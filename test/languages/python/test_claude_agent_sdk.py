@@ -203,12 +203,14 @@ async def test_both_languages_carry_a_session_through_restarts_and_a_redaction(
     first = await ask(client, options, cid, "#1 My card is 4111")
     key = {"project_key": sdk.project_key_for_directory(tmp_path), "session_id": first.session_id}
     conversation_id = sessions.conversation_id(key)
+    await sessions.append(KEY, ENTRIES)
     shutil.rmtree(config_folder)
     restart_server()
 
     second = typescript_turn(cid, key, "#2 And tomorrow?", tmp_path)
     assert [first.result, second["result"]] == ["#1", "#1 #2"]
     assert second["entries"] == await sessions.load(key)
+    assert await sessions.load({**KEY, "session_id": "copy"}) == ENTRIES
     assert second["summaries"][0]["data"]["firstPrompt"] == "#1 My card is 4111"
     turn = [("assistant", f'{TOOL}({{"city":"Oslo"}})'), ("tool", "= drizzle")]
     assert said(store, conversation_id) == [

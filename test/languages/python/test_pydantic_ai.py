@@ -6,6 +6,7 @@ import pytest
 from adapter_kit import (
     assert_linear,
     losing_an_answer,
+    outcome,
     purge,
     redact,
     said,
@@ -73,13 +74,6 @@ def exchange(question, answer):
 
 
 LATER, EDITED = exchange("[" * 100_000, "Yes"), exchange("Other", "No")
-
-
-async def outcome(call):
-    try:
-        return await call
-    except Exception as error:
-        return type(error)
 
 
 async def script(store, cid):
