@@ -47,8 +47,9 @@ def test_the_asyncio_client_streams_both_ways(tmp_path):
             assert await client.download(stored.id) == FILE
             with pytest.raises(OSError, match="disk failed"):
                 await client.upload(broken())
-            with pytest.raises(turnstore.InvalidArgumentError, match="media_type"):
-                await client.upload(FILE * 4, media_type="no\ntype")
+            for _ in range(10):  # The refusal races with the next frames.
+                with pytest.raises(turnstore.InvalidArgumentError, match="media_type"):
+                    await client.upload(FILE * 4, media_type="no\ntype")
 
     path = tmp_path / "noise.bin"
     path.write_bytes(FILE)

@@ -15,11 +15,15 @@ import grpc
 
 from turnstore import _threads as runtime
 from turnstore import v1 as pb
+from turnstore._errors import UnavailableError
 
 from .channel import Retries
 from .connection import Connection
 
 _FRAME_BYTES = 1024 * 1024
+# What grpc.aio reports in place of the server's status, when a write races with the end of the call.
+_STATUS_HIDDEN = "Internal error from Core"
+_REFUSAL_SECONDS = 2.0
 
 
 class _Readable(Protocol):
@@ -58,7 +62,28 @@ class AttachmentMethods(Connection):
             try:
                 return self._upload_once(first, content, retries.time_left())
             except grpc.RpcError as failure:
-                retries.pause_or_raise(failure)
+                hidden = failure.details() == _STATUS_HIDDEN
+                retries.pause_or_raise(self._refusal_of(first) if hidden else failure)
+
+    def _refusal_of(self, first: pb.UploadAttachmentRequest) -> grpc.RpcError:
+        """Sends the first frame alone and never ends the upload, so that no write races with the answer."""
+        answered = runtime.Event()
+
+        def frames() -> Generator[pb.UploadAttachmentRequest, None]:
+            yield first
+            answered.wait_at_most(None)
+
+        try:
+            self.attachments.UploadAttachment(frames(), timeout=_REFUSAL_SECONDS)
+        except grpc.RpcError as failure:
+            if (
+                failure.code() is not grpc.StatusCode.DEADLINE_EXCEEDED
+                and failure.details() != _STATUS_HIDDEN
+            ):
+                return failure
+        finally:
+            answered.set()
+        return UnavailableError(grpc.StatusCode.UNAVAILABLE, "the upload was cut off", pb.ErrorDetail())
 
     def _upload_once(
         self, first: pb.UploadAttachmentRequest, content: FileContent, timeout: float | None
