@@ -42,7 +42,7 @@ for (const path of ["server", "storage", "storage/conformance", "openrouter"]) {
   assert.ok(Object.keys(await import(`turnstore/${path}`)).length > 0);
 }
 // The other integrations cannot be imported without their framework.
-for (const path of ["ai-sdk", "claude-agent-sdk", "openai-agents"]) {
+for (const path of ["ai-sdk", "claude-agent-sdk", "langgraph", "openai-agents"]) {
   assert.ok(existsSync(new URL(import.meta.resolve(`turnstore/${path}`))));
 }
 console.log("The installed package works.");
