@@ -6,6 +6,7 @@ import { agent } from "./suites/agent.js";
 import { attachments } from "./suites/attachments.js";
 import { disk } from "./suites/disk.js";
 import { history } from "./suites/history.js";
+import { langgraph } from "./suites/langgraph.js";
 import { live } from "./suites/live.js";
 import { population } from "./suites/population.js";
 import { search } from "./suites/search.js";
@@ -15,7 +16,20 @@ import { start } from "./suites/start.js";
 import { worst } from "./suites/worst.js";
 
 const SUITES = new Map(
-  Object.entries({ speed, agent, history, population, disk, start, live, spend, attachments, worst, search }),
+  Object.entries({
+    speed,
+    agent,
+    history,
+    population,
+    disk,
+    start,
+    live,
+    spend,
+    attachments,
+    worst,
+    search,
+    langgraph,
+  }),
 );
 const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
 

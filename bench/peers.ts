@@ -11,20 +11,22 @@ type Open = (connectionString: string, schema: string) => Promise<Subject>;
 export const TABLE = "Plain PostgreSQL table";
 
 /** The peers' packages are their own, installed on first use, so their modules are loaded by name. */
+export function importPeer<Module>(name: string): Promise<Module> {
+  const cwd = `${projectRoot}bench/peers`;
+  if (!existsSync(`${cwd}/node_modules`)) {
+    progress("installing the peers");
+    execSync("npm ci --ignore-scripts --no-audit --no-fund --loglevel=error", {
+      cwd,
+      stdio: ["ignore", 2, 2],
+    });
+  }
+  return import(`./peers/${name}.js`);
+}
+
 const installed =
   (name: string): Open =>
-  async (...place) => {
-    const cwd = `${projectRoot}bench/peers`;
-    if (!existsSync(`${cwd}/node_modules`)) {
-      progress("installing the peers");
-      execSync("npm ci --ignore-scripts --no-audit --no-fund --loglevel=error", {
-        cwd,
-        stdio: ["ignore", 2, 2],
-      });
-    }
-    const { open }: { open: Open } = await import(`./peers/${name}.js`);
-    return open(...place);
-  };
+  async (...place) =>
+    (await importPeer<{ open: Open }>(name)).open(...place);
 
 export const ON_POSTGRES: Record<string, Open> = {
   [TABLE]: plainTable,

@@ -1,13 +1,12 @@
 import type { BaseMessage } from "@langchain/core/messages";
 import { MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
-import { PostgresSaver } from "@langchain/langgraph-checkpoint-postgres";
 import { WINDOW } from "../measure.js";
 import type { Subject } from "../subject.js";
+import { postgresSaver } from "./langgraph-chat.js";
 
 /** An append is `updateState`, which writes one checkpoint. Running the graph would write three. */
 export async function open(connectionString: string, schema: string): Promise<Subject> {
-  const checkpointer = PostgresSaver.fromConnString(connectionString, { schema });
-  await checkpointer.setup();
+  const checkpointer = await postgresSaver(connectionString, schema);
   const graph = new StateGraph(MessagesAnnotation)
     .addNode("model", () => ({}))
     .addEdge(START, "model")
