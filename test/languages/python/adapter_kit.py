@@ -3,15 +3,10 @@
 import asyncio
 import functools
 import inspect
-import os
 import re
 from pathlib import Path
-from urllib.parse import urlsplit
-
-import grpc
 
 from turnstore import AsyncTurnstore, v1
-from turnstore.v1.search_service_pb2_grpc import SearchServiceStub
 
 ROOT = Path(__file__).parents[3]
 
@@ -63,10 +58,8 @@ def said(store, conversation_id):
     ]
 
 
-def search(user_id, query):
-    with grpc.insecure_channel(urlsplit(os.environ["TURNSTORE_URL"]).netloc) as channel:
-        request = v1.SearchMessagesRequest(user_id=user_id, query=query)
-        return SearchServiceStub(channel).SearchMessages(request).hits
+def search(store, user_id, query):
+    return store.search.SearchMessages(v1.SearchMessagesRequest(user_id=user_id, query=query)).hits
 
 
 def stored(store, user_id):
@@ -80,13 +73,6 @@ def stored(store, user_id):
             v1.ExportConversationRequest(conversation_id=conversation.id)
         )
     return b"".join(record.SerializeToString() for record in records)
-
-
-def redact(store, conversation_id, message_id, text=""):
-    parts = [v1.Part(text=text)] if text else []
-    store.conversations.RedactMessage(
-        v1.RedactMessageRequest(conversation_id=conversation_id, message_id=message_id, parts=parts)
-    )
 
 
 def purge(store, user_id):

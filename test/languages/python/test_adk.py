@@ -8,7 +8,6 @@ from adapter_kit import (
     losing_an_answer,
     outcome,
     purge,
-    redact,
     said,
     search,
     snippet,
@@ -203,12 +202,12 @@ async def test_an_agent_goes_on_after_a_restart_and_a_redaction(client, store, c
         ("assistant", "Heard 1, first My"),
     ]
     assert store.get(conversation_id).usage.input_tokens == 40
-    until(lambda: len(search(cid, "drizzle")) == 2 and search(cid, "card"))
+    until(lambda: len(search(store, cid, "drizzle")) == 2 and search(store, cid, "card"))
 
     first, *others = store.messages(conversation_id)
-    redact(store, conversation_id, first.id, "Nothing here")
+    store.redact_message(conversation_id, first.id, "Nothing here")
     for message in others[:3]:
-        redact(store, conversation_id, message.id)
+        store.redact_message(conversation_id, message.id)
     assert b"card is" not in stored(store, cid)
     assert await ask("Still there?") == "Heard 3, first Nothing"
     session = await TurnstoreSessionService(client).get_session(app_name="support", **where)

@@ -15,7 +15,6 @@ from adapter_kit import (
     assert_linear,
     losing_an_answer,
     purge,
-    redact,
     said,
     search,
     snippet,
@@ -218,12 +217,12 @@ async def test_both_languages_carry_a_session_through_restarts_and_a_redaction(
         *[("user", "#2 And tomorrow?"), *turn, ("assistant", "#1 #2")],
     ]
     assert store.get(conversation_id).usage.input_tokens == 40
-    until(lambda: len(search(cid, "drizzle")) == 2 and search(cid, "card"))
+    until(lambda: len(search(store, cid, "drizzle")) == 2 and search(store, cid, "card"))
 
     question, *others = store.messages(conversation_id)
-    redact(store, conversation_id, question.id, "#0 Nothing here")
+    store.redact_message(conversation_id, question.id, "#0 Nothing here")
     for message in others[:3]:
-        redact(store, conversation_id, message.id)
+        store.redact_message(conversation_id, message.id)
     assert b"card is" in stored(store, cid)
     copies = v1.DocumentWrite(delete_prefix="claude-agent-sdk/copies/")
     store.write_documents(v1.DocumentScope(conversation_id=conversation_id), [copies])

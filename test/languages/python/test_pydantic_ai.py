@@ -8,7 +8,6 @@ from adapter_kit import (
     losing_an_answer,
     outcome,
     purge,
-    redact,
     said,
     search,
     snippet,
@@ -192,15 +191,15 @@ async def test_an_agent_goes_on_after_a_restart_and_a_redaction(client, store, c
     ]
     conversations = TurnstoreConversationStore(client)
     assert store.get(cid).usage.input_tokens == (await conversations.load(cid)).usage.input_tokens > 0
-    until(lambda: len(search(cid, "drizzle")) == 2 and search(cid, "card"))
+    until(lambda: len(search(store, cid, "drizzle")) == 2 and search(store, cid, "card"))
 
     fork = await conversations.fork(cid)
     await conversations.update(cid, title="Weather")
     assert store.get(cid).title == "Weather"
     _, first, *others = store.messages(cid)
-    redact(store, cid, first.id, "Nothing here")
+    store.redact_message(cid, first.id, "Nothing here")
     for message in others[:4]:
-        redact(store, cid, message.id)
+        store.redact_message(cid, message.id)
     assert b"card is" not in stored(store, cid)
     assert await ask("Still there?") == "Rules Nothing [removed] Still"
 
