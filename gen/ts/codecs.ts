@@ -1476,6 +1476,42 @@ function write_turnstore_v1_GetAttachmentResponse(w: Writer, m: turnstore_v1_att
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
+function read_turnstore_v1_ListUploadsRequest(r: Reader, end: number): turnstore_v1_attachment_service.ListUploadsRequest {
+  const m: turnstore_v1_attachment_service.ListUploadsRequest = { $typeName: "turnstore.v1.ListUploadsRequest", userId: "", pageSize: 0, pageToken: "" };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.userId = r.string(); break;
+    case 16: m.pageSize = r.uint32(); break;
+    case 26: m.pageToken = r.string(); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ListUploadsRequest(w: Writer, m: turnstore_v1_attachment_service.ListUploadsRequest): void {
+  if (m.userId) w.tag(10).string(m.userId);
+  if (m.pageSize) w.tag(16).uint32(m.pageSize);
+  if (m.pageToken) w.tag(26).string(m.pageToken);
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_ListUploadsResponse(r: Reader, end: number): turnstore_v1_attachment_service.ListUploadsResponse {
+  const m: turnstore_v1_attachment_service.ListUploadsResponse = { $typeName: "turnstore.v1.ListUploadsResponse", attachments: [], nextPageToken: "" };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.attachments.push(read_turnstore_v1_Attachment(r, r.enter())); break;
+    case 18: m.nextPageToken = r.string(); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ListUploadsResponse(w: Writer, m: turnstore_v1_attachment_service.ListUploadsResponse): void {
+  for (const item of m.attachments) { const start = w.tag(10).open(); write_turnstore_v1_Attachment(w, item); w.close(start); }
+  if (m.nextPageToken) w.tag(18).string(m.nextPageToken);
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
 function read_turnstore_v1_GetContextRequest(r: Reader, end: number): turnstore_v1_context.GetContextRequest {
   const m: turnstore_v1_context.GetContextRequest = { $typeName: "turnstore.v1.GetContextRequest", conversationId: "", format: 0, maxTokens: 0, maxMessages: 0, leafId: "", agentId: "", openCalls: 0, cutId: "", thinkingMark: "", keepThinking: false, keepToolResults: 0, maxToolResultTokens: 0, pinnedMessageIds: [], cacheBreakpoints: false, target: 0, convertTools: false };
   while (r.at < end) switch (r.uint32()) {
@@ -4896,6 +4932,8 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.v1.DownloadAttachmentResponse", { read: read_turnstore_v1_DownloadAttachmentResponse, write: write_turnstore_v1_DownloadAttachmentResponse }],
   ["turnstore.v1.GetAttachmentRequest", { read: read_turnstore_v1_GetAttachmentRequest, write: write_turnstore_v1_GetAttachmentRequest }],
   ["turnstore.v1.GetAttachmentResponse", { read: read_turnstore_v1_GetAttachmentResponse, write: write_turnstore_v1_GetAttachmentResponse }],
+  ["turnstore.v1.ListUploadsRequest", { read: read_turnstore_v1_ListUploadsRequest, write: write_turnstore_v1_ListUploadsRequest }],
+  ["turnstore.v1.ListUploadsResponse", { read: read_turnstore_v1_ListUploadsResponse, write: write_turnstore_v1_ListUploadsResponse }],
   ["turnstore.v1.GetContextRequest", { read: read_turnstore_v1_GetContextRequest, write: write_turnstore_v1_GetContextRequest }],
   ["turnstore.v1.GetContextResponse", { read: read_turnstore_v1_GetContextResponse, write: write_turnstore_v1_GetContextResponse }],
   ["turnstore.v1.ContextPiece", { read: read_turnstore_v1_ContextPiece, write: write_turnstore_v1_ContextPiece }],

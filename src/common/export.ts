@@ -68,10 +68,16 @@ export function* conversationLine(
   yield "]}";
 }
 
-/** The line of one piece of an attachment, without its time, which belongs to the store. */
-export function chunkLine(given: AttachmentChunk): string {
+/**
+ * The line of one piece of an attachment, without its time, which belongs to the store. An `uploadChunk` is of a
+ * file that no conversation has.
+ */
+export function chunkLine(
+  given: AttachmentChunk,
+  key: "attachmentChunk" | "uploadChunk" = "attachmentChunk",
+): string {
   const chunk = { ...given, attachment: given.attachment && { ...given.attachment, createTime: undefined } };
-  return `{"turnstore":${fileVersion},"attachmentChunk":${toJsonString(AttachmentChunkSchema, chunk)}}`;
+  return `{"turnstore":${fileVersion},"${key}":${toJsonString(AttachmentChunkSchema, chunk)}}`;
 }
 
 /** A conversation's line, after one for each piece of its attachments. Each newline between them is a piece. */

@@ -12,7 +12,7 @@ const userId = "the-user-to-forget";
 const create = { userId };
 const bytesOf = (text: string) => new TextEncoder().encode(text);
 
-/** Has the feature store `secret` for the user. It may return the form that an export has it in. */
+/** Has the feature store `secret` for the user. It may return the texts that an export must have. */
 type Plant = (client, secret: string) => Promise<unknown>;
 
 /** For each feature: how it comes to hold something of a user's, or why it never does. */
@@ -45,7 +45,9 @@ const holdings: Record<string, Plant | string> = {
       create,
       messages: [userMessage([attachmentPart(file)])],
     });
-    await client.upload(bytesOf(`${filename}, never used`), { mediaType: "text/plain", userId });
+    const unused = Buffer.from(`${filename}, never used`);
+    await client.upload(unused, { mediaType: "text/plain", userId });
+    return [filename, unused.toString("base64")];
   },
   history: (client, secret) =>
     client.replaceMessages({
@@ -87,7 +89,7 @@ const holdings: Record<string, Plant | string> = {
     await client.sweep({});
     await client.append({ conversationId: "spent", messages: spent(7n) });
     await client.deleteConversation({ conversationId: "spent" });
-    return '"inputTokens":"7000007"';
+    return ['"inputTokens":"7000007"'];
   },
 };
 
@@ -105,12 +107,15 @@ test("export --user gives what every feature holds, and delete --user leaves onl
   for (const [name, plant] of Object.entries(holdings)) {
     if (typeof plant === "string") continue;
     const exported = await plant(client, `secretof${name}`);
-    expected.push(typeof exported === "string" ? exported : `secretof${name}`);
+    expected.push(...(Array.isArray(exported) ? exported : [`secretof${name}`]));
   }
 
   const { code, stdout } = await cli(url, ["export", "--user", userId]);
   expect([code, expected.filter((text) => !stdout.includes(text))]).toEqual([0, []]);
   expect(await allText(keyv)).toContain("secretof");
+  const elsewhere = await startTestServer();
+  onTestFinished(elsewhere.close);
+  expect(await cli(elsewhere.url, ["import"], { input: stdout })).toMatchObject({ code: 0 });
 
   expect(await cli(url, ["delete", "--user", userId])).toMatchObject({ code: 0 });
   expect((await cli(url, ["export", "--user", userId])).stdout).toBe("");

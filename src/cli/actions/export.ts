@@ -1,5 +1,6 @@
 import { create } from "@bufbuild/protobuf";
 import {
+  AttachmentChunkSchema,
   ConversationOrder,
   type DocumentScope,
   DocumentScopeSchema,
@@ -116,9 +117,13 @@ async function* everything(
   for await (const scope of documentScopes(client, userId))
     for await (const job of documentJobs(client, scope)) yield job;
 
+  if (!userId) return;
+  for await (const page of pages((pageToken) => client.listUploads({ userId, pageToken })))
+    for (const { id } of page.attachments) yield uploadJob(client, id);
+
   // The ledger knows of conversations that the user has deleted, too.
   const report = { userId, groupBy: [UsageGroup.DAY, UsageGroup.USER, UsageGroup.MODEL] };
-  for await (const page of userId ? pages((pageToken) => client.getUsage({ ...report, pageToken })) : [])
+  for await (const page of pages((pageToken) => client.getUsage({ ...report, pageToken })))
     for (const row of page.rows) yield ready({ name: `the usage of ${row.day}`, pieces: [usageLine(row)] });
 }
 
@@ -147,6 +152,28 @@ async function* documentJobs(client: Turnstore, scope: DocumentScope): AsyncGene
     if (!hasReason(error, ErrorReason.DATA_LOSS)) throw error;
     yield { run: async () => ({ name, problem: error.message }) };
   }
+}
+
+/** A file that the user has uploaded, and that no conversation has yet. */
+function uploadJob(client: Turnstore, attachmentId: string): Job<Line> {
+  const name = `upload ${attachmentId}`;
+  const run = async (): Promise<Line> => {
+    const attachments = new Spool();
+    let last = "";
+    try {
+      for await (const { attachment, data } of client.downloadAttachment({ attachmentId })) {
+        if (last) await attachments.add(`${escapeControls(last)}\n`);
+        last = chunkLine(create(AttachmentChunkSchema, { attachment, data }), "uploadChunk");
+      }
+      return { name, attachments, pieces: [last] };
+    } catch (error) {
+      await attachments.clear();
+      if (hasReason(error, ErrorReason.ATTACHMENT_NOT_FOUND)) return { name };
+      if (hasReason(error, ErrorReason.DATA_LOSS)) return { name, problem: error.message };
+      throw error;
+    }
+  };
+  return { size: estimatedSize, run };
 }
 
 /** How an export fails if a document is written, or a message is changed, before it has been sent. */

@@ -100,8 +100,7 @@ class Importer {
       const occurrences = new Map<string, number>();
       for await (const record of refuseUnreadable(file.name, readRecords(file, this.options))) {
         const { where, size } = record;
-        // A report is for the user to read. The conversations bring their own usage.
-        if ("usage" in record) continue;
+        if ("skipped" in record) continue;
         if ("problem" in record) yield failure(where, record.problem);
         else if ("request" in record) yield this.#conversationJob(where, record, size, occurrences);
         else if ("document" in record) yield this.#documentJob(where, record, size);

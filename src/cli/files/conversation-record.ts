@@ -8,7 +8,6 @@ import {
   type ImportConversationRequest,
   Role,
   type Session,
-  type UsageTotals,
 } from "../../common/api.js";
 import { conversationLine } from "../../common/export.js";
 import { formatOf, formatsByName, isObject, type Json, parseJson } from "../../formats/index.js";
@@ -38,7 +37,7 @@ export interface ConversationRecord {
 }
 
 export type Content =
-  ConversationRecord | { session: Session } | ScopedDocument | { usage: UsageTotals } | { problem: string };
+  ConversationRecord | { session: Session } | ScopedDocument | { skipped: true } | { problem: string };
 
 export function turnstoreRecord(text: string): Content {
   const line = readTurnstore(JSON.parse(text));

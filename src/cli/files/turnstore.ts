@@ -1,5 +1,6 @@
 import { type DescMessage, fromJson, type JsonValue, type MessageShape } from "@bufbuild/protobuf";
 import {
+  AttachmentChunkSchema,
   type Document,
   DocumentSchema,
   type DocumentScope,
@@ -8,7 +9,6 @@ import {
   ImportConversationRequestSchema,
   type Session,
   SessionSchema,
-  type UsageTotals,
   UsageTotalsSchema,
 } from "../../common/api.js";
 import { fileVersion } from "../../common/export.js";
@@ -27,7 +27,7 @@ export function readTurnstore({
 }: Fields):
   | { session: Session }
   | ScopedDocument
-  | { usage: UsageTotals }
+  | { skipped: true }
   | { request: ImportConversationRequest } {
   if (version !== fileVersion) {
     const newer = typeof version === "number" && version > fileVersion;
@@ -47,9 +47,15 @@ export function readTurnstore({
     if (scope.conversationId) throw new Error("scope: a conversation's documents belong on its own line");
     return { scope, document: decode(DocumentSchema, line.document, "document") };
   }
-  if (line.usage !== undefined) {
-    refuseOthers(line, "usage report", ["usage"]);
-    return { usage: decode(UsageTotalsSchema, line.usage, "usage") };
+  // These lines are for the user to read. Conversations bring their own usage and files.
+  for (const [key, kind, schema] of [
+    ["usage", "usage report", UsageTotalsSchema],
+    ["uploadChunk", "file", AttachmentChunkSchema],
+  ] as const) {
+    if (line[key] === undefined) continue;
+    refuseOthers(line, kind, [key]);
+    decode<DescMessage>(schema, line[key], key);
+    return { skipped: true };
   }
   return { request: decode(ImportConversationRequestSchema, line, "") };
 }

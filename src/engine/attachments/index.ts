@@ -2,12 +2,13 @@ import type { StartFeature } from "../services.js";
 import { attachMessages } from "./attach.js";
 import { freeBlob } from "./blobs.js";
 import { downloadAttachment, getAttachment, uploadAttachment } from "./handlers.js";
+import { listUploads } from "./list-uploads.js";
 import { ownedAttachments } from "./owned.js";
 import { passToNewOwner } from "./owner-change.js";
 import { sweepReference, sweepRelease, sweepUpload } from "./review.js";
 
 export const attachments: StartFeature = (services) => ({
-  handlers: { uploadAttachment, downloadAttachment, getAttachment },
+  handlers: { uploadAttachment, downloadAttachment, getAttachment, listUploads },
   owned: ownedAttachments(services),
   sweep: {
     attachment: (due, counts) => sweepUpload(services, due, counts),

@@ -81,7 +81,12 @@ export const access = {
   },
   search: { searchMessages: "read" },
   usage: { getUsage: "read" },
-  attachments: { uploadAttachment: "write", downloadAttachment: "read", getAttachment: "read" },
+  attachments: {
+    uploadAttachment: "write",
+    downloadAttachment: "read",
+    getAttachment: "read",
+    listUploads: "read",
+  },
   admin: {
     check: "admin",
     reindex: "admin",

@@ -229,6 +229,25 @@ export function attachments(it) {
     await sweptAway(api, used);
   });
 
+  it("lists a user's uploads until they are used or lapse", async ({ api, chat, clock, id: userId }) => {
+    const listed = async () =>
+      (await pages(api.listUploads, { userId, pageSize: 2 })).flatMap((page) =>
+        page.attachments.map(({ id }) => id),
+      );
+    const ids = [];
+    for (const size of [10, 11, 12]) {
+      ids.push(await upload(api, fileOf(userId, size), { userId }));
+      clock.advance(1);
+    }
+    await upload(api, fileOf(userId, 13));
+    expect(await listed()).toEqual(ids);
+    await chat.add([showing(ids[0])], { create: { userId } });
+    expect(await listed()).toEqual(ids.slice(1));
+    clock.advance(24 * HOUR);
+    expect(await listed()).toEqual([]);
+    await invalid(api.listUploads({ pageToken: "nonsense" }), "page_token");
+  });
+
   it("frees a used upload with its conversation, unless it was uploaded again since", async ({
     api,
     chat,

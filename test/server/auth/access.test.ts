@@ -71,6 +71,7 @@ const table: Record<string, Row> = {
   UploadAttachment: ["write", { userId: "alice" }, "OK", denied],
   DownloadAttachment: ["read", { attachmentId: "FILE" }, "ATTACHMENT_NOT_FOUND", "ATTACHMENT_NOT_FOUND"],
   GetAttachment: ["read", { attachmentId: "FILE" }, "ATTACHMENT_NOT_FOUND", "ATTACHMENT_NOT_FOUND"],
+  ListUploads: ["read", { userId: "alice" }, "OK", denied],
   Sweep: ["admin", {}, "OK", denied],
   Check: ["admin", { tenant: "acme" }, denied, denied],
   Reindex: ["admin", { tenant: "acme" }, denied, denied],

@@ -412,6 +412,125 @@ func (x *GetAttachmentResponse) GetUrlExpireTime() *timestamppb.Timestamp {
 	return nil
 }
 
+// Whose unused uploads to list.
+type ListUploadsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Only this user's. A user's token implies it.
+	UserId string `protobuf:"bytes,1,opt,name=user_id,json=userId,proto3" json:"user_id,omitempty"`
+	// The most to return. Default 100, at most 1,000.
+	PageSize uint32 `protobuf:"varint,2,opt,name=page_size,json=pageSize,proto3" json:"page_size,omitempty"`
+	// The next_page_token of the page before.
+	PageToken     string `protobuf:"bytes,3,opt,name=page_token,json=pageToken,proto3" json:"page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUploadsRequest) Reset() {
+	*x = ListUploadsRequest{}
+	mi := &file_turnstore_v1_attachment_service_proto_msgTypes[6]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUploadsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUploadsRequest) ProtoMessage() {}
+
+func (x *ListUploadsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_attachment_service_proto_msgTypes[6]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUploadsRequest.ProtoReflect.Descriptor instead.
+func (*ListUploadsRequest) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_attachment_service_proto_rawDescGZIP(), []int{6}
+}
+
+func (x *ListUploadsRequest) GetUserId() string {
+	if x != nil {
+		return x.UserId
+	}
+	return ""
+}
+
+func (x *ListUploadsRequest) GetPageSize() uint32 {
+	if x != nil {
+		return x.PageSize
+	}
+	return 0
+}
+
+func (x *ListUploadsRequest) GetPageToken() string {
+	if x != nil {
+		return x.PageToken
+	}
+	return ""
+}
+
+// A page of unused uploads.
+type ListUploadsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// A page may be short, or even empty, and yet not be the last.
+	Attachments []*Attachment `protobuf:"bytes,1,rep,name=attachments,proto3" json:"attachments,omitempty"`
+	// Empty on the last page.
+	NextPageToken string `protobuf:"bytes,2,opt,name=next_page_token,json=nextPageToken,proto3" json:"next_page_token,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ListUploadsResponse) Reset() {
+	*x = ListUploadsResponse{}
+	mi := &file_turnstore_v1_attachment_service_proto_msgTypes[7]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ListUploadsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ListUploadsResponse) ProtoMessage() {}
+
+func (x *ListUploadsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_attachment_service_proto_msgTypes[7]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ListUploadsResponse.ProtoReflect.Descriptor instead.
+func (*ListUploadsResponse) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_attachment_service_proto_rawDescGZIP(), []int{7}
+}
+
+func (x *ListUploadsResponse) GetAttachments() []*Attachment {
+	if x != nil {
+		return x.Attachments
+	}
+	return nil
+}
+
+func (x *ListUploadsResponse) GetNextPageToken() string {
+	if x != nil {
+		return x.NextPageToken
+	}
+	return ""
+}
+
 var File_turnstore_v1_attachment_service_proto protoreflect.FileDescriptor
 
 const file_turnstore_v1_attachment_service_proto_rawDesc = "" +
@@ -450,11 +569,20 @@ const file_turnstore_v1_attachment_service_proto_rawDesc = "" +
 	"attachment\x18\x01 \x01(\v2\x18.turnstore.v1.AttachmentR\n" +
 	"attachment\x12\x10\n" +
 	"\x03url\x18\x02 \x01(\tR\x03url\x12B\n" +
-	"\x0furl_expire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rurlExpireTime2\xc7\x02\n" +
+	"\x0furl_expire_time\x18\x03 \x01(\v2\x1a.google.protobuf.TimestampR\rurlExpireTime\"i\n" +
+	"\x12ListUploadsRequest\x12\x17\n" +
+	"\auser_id\x18\x01 \x01(\tR\x06userId\x12\x1b\n" +
+	"\tpage_size\x18\x02 \x01(\rR\bpageSize\x12\x1d\n" +
+	"\n" +
+	"page_token\x18\x03 \x01(\tR\tpageToken\"y\n" +
+	"\x13ListUploadsResponse\x12:\n" +
+	"\vattachments\x18\x01 \x03(\v2\x18.turnstore.v1.AttachmentR\vattachments\x12&\n" +
+	"\x0fnext_page_token\x18\x02 \x01(\tR\rnextPageToken2\xa0\x03\n" +
 	"\x11AttachmentService\x12c\n" +
 	"\x10UploadAttachment\x12%.turnstore.v1.UploadAttachmentRequest\x1a&.turnstore.v1.UploadAttachmentResponse(\x01\x12n\n" +
 	"\x12DownloadAttachment\x12'.turnstore.v1.DownloadAttachmentRequest\x1a(.turnstore.v1.DownloadAttachmentResponse\"\x03\x90\x02\x010\x01\x12]\n" +
-	"\rGetAttachment\x12\".turnstore.v1.GetAttachmentRequest\x1a#.turnstore.v1.GetAttachmentResponse\"\x03\x90\x02\x01B\xaa\x01\n" +
+	"\rGetAttachment\x12\".turnstore.v1.GetAttachmentRequest\x1a#.turnstore.v1.GetAttachmentResponse\"\x03\x90\x02\x01\x12W\n" +
+	"\vListUploads\x12 .turnstore.v1.ListUploadsRequest\x1a!.turnstore.v1.ListUploadsResponse\"\x03\x90\x02\x01B\xaa\x01\n" +
 	"\x10com.turnstore.v1B\x16AttachmentServiceProtoP\x01Z-turnstore.invalid/go/turnstore/v1;turnstorev1\xa2\x02\x03TXX\xaa\x02\fTurnstore.V1\xca\x02\fTurnstore\\V1\xe2\x02\x18Turnstore\\V1\\GPBMetadata\xea\x02\rTurnstore::V1b\x06proto3"
 
 var (
@@ -469,7 +597,7 @@ func file_turnstore_v1_attachment_service_proto_rawDescGZIP() []byte {
 	return file_turnstore_v1_attachment_service_proto_rawDescData
 }
 
-var file_turnstore_v1_attachment_service_proto_msgTypes = make([]protoimpl.MessageInfo, 6)
+var file_turnstore_v1_attachment_service_proto_msgTypes = make([]protoimpl.MessageInfo, 8)
 var file_turnstore_v1_attachment_service_proto_goTypes = []any{
 	(*UploadAttachmentRequest)(nil),    // 0: turnstore.v1.UploadAttachmentRequest
 	(*UploadAttachmentResponse)(nil),   // 1: turnstore.v1.UploadAttachmentResponse
@@ -477,27 +605,32 @@ var file_turnstore_v1_attachment_service_proto_goTypes = []any{
 	(*DownloadAttachmentResponse)(nil), // 3: turnstore.v1.DownloadAttachmentResponse
 	(*GetAttachmentRequest)(nil),       // 4: turnstore.v1.GetAttachmentRequest
 	(*GetAttachmentResponse)(nil),      // 5: turnstore.v1.GetAttachmentResponse
-	(*Attachment)(nil),                 // 6: turnstore.v1.Attachment
-	(*durationpb.Duration)(nil),        // 7: google.protobuf.Duration
-	(*timestamppb.Timestamp)(nil),      // 8: google.protobuf.Timestamp
+	(*ListUploadsRequest)(nil),         // 6: turnstore.v1.ListUploadsRequest
+	(*ListUploadsResponse)(nil),        // 7: turnstore.v1.ListUploadsResponse
+	(*Attachment)(nil),                 // 8: turnstore.v1.Attachment
+	(*durationpb.Duration)(nil),        // 9: google.protobuf.Duration
+	(*timestamppb.Timestamp)(nil),      // 10: google.protobuf.Timestamp
 }
 var file_turnstore_v1_attachment_service_proto_depIdxs = []int32{
-	6, // 0: turnstore.v1.UploadAttachmentResponse.attachment:type_name -> turnstore.v1.Attachment
-	6, // 1: turnstore.v1.DownloadAttachmentResponse.attachment:type_name -> turnstore.v1.Attachment
-	7, // 2: turnstore.v1.GetAttachmentRequest.url_ttl:type_name -> google.protobuf.Duration
-	6, // 3: turnstore.v1.GetAttachmentResponse.attachment:type_name -> turnstore.v1.Attachment
-	8, // 4: turnstore.v1.GetAttachmentResponse.url_expire_time:type_name -> google.protobuf.Timestamp
-	0, // 5: turnstore.v1.AttachmentService.UploadAttachment:input_type -> turnstore.v1.UploadAttachmentRequest
-	2, // 6: turnstore.v1.AttachmentService.DownloadAttachment:input_type -> turnstore.v1.DownloadAttachmentRequest
-	4, // 7: turnstore.v1.AttachmentService.GetAttachment:input_type -> turnstore.v1.GetAttachmentRequest
-	1, // 8: turnstore.v1.AttachmentService.UploadAttachment:output_type -> turnstore.v1.UploadAttachmentResponse
-	3, // 9: turnstore.v1.AttachmentService.DownloadAttachment:output_type -> turnstore.v1.DownloadAttachmentResponse
-	5, // 10: turnstore.v1.AttachmentService.GetAttachment:output_type -> turnstore.v1.GetAttachmentResponse
-	8, // [8:11] is the sub-list for method output_type
-	5, // [5:8] is the sub-list for method input_type
-	5, // [5:5] is the sub-list for extension type_name
-	5, // [5:5] is the sub-list for extension extendee
-	0, // [0:5] is the sub-list for field type_name
+	8,  // 0: turnstore.v1.UploadAttachmentResponse.attachment:type_name -> turnstore.v1.Attachment
+	8,  // 1: turnstore.v1.DownloadAttachmentResponse.attachment:type_name -> turnstore.v1.Attachment
+	9,  // 2: turnstore.v1.GetAttachmentRequest.url_ttl:type_name -> google.protobuf.Duration
+	8,  // 3: turnstore.v1.GetAttachmentResponse.attachment:type_name -> turnstore.v1.Attachment
+	10, // 4: turnstore.v1.GetAttachmentResponse.url_expire_time:type_name -> google.protobuf.Timestamp
+	8,  // 5: turnstore.v1.ListUploadsResponse.attachments:type_name -> turnstore.v1.Attachment
+	0,  // 6: turnstore.v1.AttachmentService.UploadAttachment:input_type -> turnstore.v1.UploadAttachmentRequest
+	2,  // 7: turnstore.v1.AttachmentService.DownloadAttachment:input_type -> turnstore.v1.DownloadAttachmentRequest
+	4,  // 8: turnstore.v1.AttachmentService.GetAttachment:input_type -> turnstore.v1.GetAttachmentRequest
+	6,  // 9: turnstore.v1.AttachmentService.ListUploads:input_type -> turnstore.v1.ListUploadsRequest
+	1,  // 10: turnstore.v1.AttachmentService.UploadAttachment:output_type -> turnstore.v1.UploadAttachmentResponse
+	3,  // 11: turnstore.v1.AttachmentService.DownloadAttachment:output_type -> turnstore.v1.DownloadAttachmentResponse
+	5,  // 12: turnstore.v1.AttachmentService.GetAttachment:output_type -> turnstore.v1.GetAttachmentResponse
+	7,  // 13: turnstore.v1.AttachmentService.ListUploads:output_type -> turnstore.v1.ListUploadsResponse
+	10, // [10:14] is the sub-list for method output_type
+	6,  // [6:10] is the sub-list for method input_type
+	6,  // [6:6] is the sub-list for extension type_name
+	6,  // [6:6] is the sub-list for extension extendee
+	0,  // [0:6] is the sub-list for field type_name
 }
 
 func init() { file_turnstore_v1_attachment_service_proto_init() }
@@ -513,7 +646,7 @@ func file_turnstore_v1_attachment_service_proto_init() {
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnstore_v1_attachment_service_proto_rawDesc), len(file_turnstore_v1_attachment_service_proto_rawDesc)),
 			NumEnums:      0,
-			NumMessages:   6,
+			NumMessages:   8,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

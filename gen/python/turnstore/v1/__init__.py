@@ -34,6 +34,8 @@ from .attachment_service_pb2 import (
     DownloadAttachmentResponse as DownloadAttachmentResponse,
     GetAttachmentRequest as GetAttachmentRequest,
     GetAttachmentResponse as GetAttachmentResponse,
+    ListUploadsRequest as ListUploadsRequest,
+    ListUploadsResponse as ListUploadsResponse,
 )
 from .context_pb2 import (
     GetContextRequest as GetContextRequest,

@@ -27,7 +27,7 @@ from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__
 from turnstore.v1 import attachment_pb2 as turnstore_dot_v1_dot_attachment__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%turnstore/v1/attachment_service.proto\x12\x0cturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnstore/v1/attachment.proto\"\x86\x01\n\x17UploadAttachmentRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x10\n\x08\x66ilename\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x17\n\nsize_bytes\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_size_bytes\"_\n\x18UploadAttachmentResponse\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12,\n\nattachment\x18\x02 \x01(\x0b\x32\x18.turnstore.v1.Attachment\"R\n\x19\x44ownloadAttachmentRequest\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\r\x12\x0e\n\x06length\x18\x03 \x01(\r\"X\n\x1a\x44ownloadAttachmentResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12,\n\nattachment\x18\x02 \x01(\x0b\x32\x18.turnstore.v1.Attachment\"m\n\x14GetAttachmentRequest\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12*\n\x07url_ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nsigned_url\x18\x03 \x01(\t\"\x87\x01\n\x15GetAttachmentResponse\x12,\n\nattachment\x18\x01 \x01(\x0b\x32\x18.turnstore.v1.Attachment\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x33\n\x0furl_expire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp2\xc7\x02\n\x11\x41ttachmentService\x12\x63\n\x10UploadAttachment\x12%.turnstore.v1.UploadAttachmentRequest\x1a&.turnstore.v1.UploadAttachmentResponse(\x01\x12n\n\x12\x44ownloadAttachment\x12\'.turnstore.v1.DownloadAttachmentRequest\x1a(.turnstore.v1.DownloadAttachmentResponse\"\x03\x90\x02\x01\x30\x01\x12]\n\rGetAttachment\x12\".turnstore.v1.GetAttachmentRequest\x1a#.turnstore.v1.GetAttachmentResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n%turnstore/v1/attachment_service.proto\x12\x0cturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\x1a\x1dturnstore/v1/attachment.proto\"\x86\x01\n\x17UploadAttachmentRequest\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12\x12\n\nmedia_type\x18\x02 \x01(\t\x12\x10\n\x08\x66ilename\x18\x03 \x01(\t\x12\x0f\n\x07user_id\x18\x04 \x01(\t\x12\x17\n\nsize_bytes\x18\x05 \x01(\x04H\x00\x88\x01\x01\x42\r\n\x0b_size_bytes\"_\n\x18UploadAttachmentResponse\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12,\n\nattachment\x18\x02 \x01(\x0b\x32\x18.turnstore.v1.Attachment\"R\n\x19\x44ownloadAttachmentRequest\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12\x0e\n\x06offset\x18\x02 \x01(\r\x12\x0e\n\x06length\x18\x03 \x01(\r\"X\n\x1a\x44ownloadAttachmentResponse\x12\x0c\n\x04\x64\x61ta\x18\x01 \x01(\x0c\x12,\n\nattachment\x18\x02 \x01(\x0b\x32\x18.turnstore.v1.Attachment\"m\n\x14GetAttachmentRequest\x12\x15\n\rattachment_id\x18\x01 \x01(\t\x12*\n\x07url_ttl\x18\x02 \x01(\x0b\x32\x19.google.protobuf.Duration\x12\x12\n\nsigned_url\x18\x03 \x01(\t\"\x87\x01\n\x15GetAttachmentResponse\x12,\n\nattachment\x18\x01 \x01(\x0b\x32\x18.turnstore.v1.Attachment\x12\x0b\n\x03url\x18\x02 \x01(\t\x12\x33\n\x0furl_expire_time\x18\x03 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"L\n\x12ListUploadsRequest\x12\x0f\n\x07user_id\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"]\n\x13ListUploadsResponse\x12-\n\x0b\x61ttachments\x18\x01 \x03(\x0b\x32\x18.turnstore.v1.Attachment\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\xa0\x03\n\x11\x41ttachmentService\x12\x63\n\x10UploadAttachment\x12%.turnstore.v1.UploadAttachmentRequest\x1a&.turnstore.v1.UploadAttachmentResponse(\x01\x12n\n\x12\x44ownloadAttachment\x12\'.turnstore.v1.DownloadAttachmentRequest\x1a(.turnstore.v1.DownloadAttachmentResponse\"\x03\x90\x02\x01\x30\x01\x12]\n\rGetAttachment\x12\".turnstore.v1.GetAttachmentRequest\x1a#.turnstore.v1.GetAttachmentResponse\"\x03\x90\x02\x01\x12W\n\x0bListUploads\x12 .turnstore.v1.ListUploadsRequest\x1a!.turnstore.v1.ListUploadsResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,6 +38,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ATTACHMENTSERVICE'].methods_by_name['DownloadAttachment']._serialized_options = b'\220\002\001'
   _globals['_ATTACHMENTSERVICE'].methods_by_name['GetAttachment']._loaded_options = None
   _globals['_ATTACHMENTSERVICE'].methods_by_name['GetAttachment']._serialized_options = b'\220\002\001'
+  _globals['_ATTACHMENTSERVICE'].methods_by_name['ListUploads']._loaded_options = None
+  _globals['_ATTACHMENTSERVICE'].methods_by_name['ListUploads']._serialized_options = b'\220\002\001'
   _globals['_UPLOADATTACHMENTREQUEST']._serialized_start=152
   _globals['_UPLOADATTACHMENTREQUEST']._serialized_end=286
   _globals['_UPLOADATTACHMENTRESPONSE']._serialized_start=288
@@ -50,6 +52,10 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_GETATTACHMENTREQUEST']._serialized_end=668
   _globals['_GETATTACHMENTRESPONSE']._serialized_start=671
   _globals['_GETATTACHMENTRESPONSE']._serialized_end=806
-  _globals['_ATTACHMENTSERVICE']._serialized_start=809
-  _globals['_ATTACHMENTSERVICE']._serialized_end=1136
+  _globals['_LISTUPLOADSREQUEST']._serialized_start=808
+  _globals['_LISTUPLOADSREQUEST']._serialized_end=884
+  _globals['_LISTUPLOADSRESPONSE']._serialized_start=886
+  _globals['_LISTUPLOADSRESPONSE']._serialized_end=979
+  _globals['_ATTACHMENTSERVICE']._serialized_start=982
+  _globals['_ATTACHMENTSERVICE']._serialized_end=1398
 # @@protoc_insertion_point(module_scope)

@@ -4,8 +4,10 @@ isort:skip_file
 """
 
 import builtins
+import collections.abc
 import google.protobuf.descriptor
 import google.protobuf.duration_pb2
+import google.protobuf.internal.containers
 import google.protobuf.message
 import google.protobuf.timestamp_pb2
 import turnstore.v1.attachment_pb2
@@ -192,3 +194,53 @@ class GetAttachmentResponse(google.protobuf.message.Message):
     def ClearField(self, field_name: typing.Literal["attachment", b"attachment", "url", b"url", "url_expire_time", b"url_expire_time"]) -> None: ...
 
 global___GetAttachmentResponse = GetAttachmentResponse
+
+@typing.final
+class ListUploadsRequest(google.protobuf.message.Message):
+    """Whose unused uploads to list."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    USER_ID_FIELD_NUMBER: builtins.int
+    PAGE_SIZE_FIELD_NUMBER: builtins.int
+    PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    user_id: builtins.str
+    """Only this user's. A user's token implies it."""
+    page_size: builtins.int
+    """The most to return. Default 100, at most 1,000."""
+    page_token: builtins.str
+    """The next_page_token of the page before."""
+    def __init__(
+        self,
+        *,
+        user_id: builtins.str = ...,
+        page_size: builtins.int = ...,
+        page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["page_size", b"page_size", "page_token", b"page_token", "user_id", b"user_id"]) -> None: ...
+
+global___ListUploadsRequest = ListUploadsRequest
+
+@typing.final
+class ListUploadsResponse(google.protobuf.message.Message):
+    """A page of unused uploads."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    ATTACHMENTS_FIELD_NUMBER: builtins.int
+    NEXT_PAGE_TOKEN_FIELD_NUMBER: builtins.int
+    next_page_token: builtins.str
+    """Empty on the last page."""
+    @property
+    def attachments(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.attachment_pb2.Attachment]:
+        """A page may be short, or even empty, and yet not be the last."""
+
+    def __init__(
+        self,
+        *,
+        attachments: collections.abc.Iterable[turnstore.v1.attachment_pb2.Attachment] | None = ...,
+        next_page_token: builtins.str = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["attachments", b"attachments", "next_page_token", b"next_page_token"]) -> None: ...
+
+global___ListUploadsResponse = ListUploadsResponse

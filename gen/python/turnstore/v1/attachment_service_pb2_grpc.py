@@ -54,6 +54,11 @@ class AttachmentServiceStub(object):
                 request_serializer=turnstore_dot_v1_dot_attachment__service__pb2.GetAttachmentRequest.SerializeToString,
                 response_deserializer=turnstore_dot_v1_dot_attachment__service__pb2.GetAttachmentResponse.FromString,
                 _registered_method=True)
+        self.ListUploads = channel.unary_unary(
+                '/turnstore.v1.AttachmentService/ListUploads',
+                request_serializer=turnstore_dot_v1_dot_attachment__service__pb2.ListUploadsRequest.SerializeToString,
+                response_deserializer=turnstore_dot_v1_dot_attachment__service__pb2.ListUploadsResponse.FromString,
+                _registered_method=True)
 
 
 class AttachmentServiceServicer(object):
@@ -87,6 +92,14 @@ class AttachmentServiceServicer(object):
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
+    def ListUploads(self, request, context):
+        """Lists the files that no message has used since they were uploaded, oldest
+        first. A damaged one is left out; `Check` names it.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
 
 def add_AttachmentServiceServicer_to_server(servicer, server):
     rpc_method_handlers = {
@@ -104,6 +117,11 @@ def add_AttachmentServiceServicer_to_server(servicer, server):
                     servicer.GetAttachment,
                     request_deserializer=turnstore_dot_v1_dot_attachment__service__pb2.GetAttachmentRequest.FromString,
                     response_serializer=turnstore_dot_v1_dot_attachment__service__pb2.GetAttachmentResponse.SerializeToString,
+            ),
+            'ListUploads': grpc.unary_unary_rpc_method_handler(
+                    servicer.ListUploads,
+                    request_deserializer=turnstore_dot_v1_dot_attachment__service__pb2.ListUploadsRequest.FromString,
+                    response_serializer=turnstore_dot_v1_dot_attachment__service__pb2.ListUploadsResponse.SerializeToString,
             ),
     }
     generic_handler = grpc.method_handlers_generic_handler(
@@ -192,6 +210,33 @@ class AttachmentService(object):
             '/turnstore.v1.AttachmentService/GetAttachment',
             turnstore_dot_v1_dot_attachment__service__pb2.GetAttachmentRequest.SerializeToString,
             turnstore_dot_v1_dot_attachment__service__pb2.GetAttachmentResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def ListUploads(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnstore.v1.AttachmentService/ListUploads',
+            turnstore_dot_v1_dot_attachment__service__pb2.ListUploadsRequest.SerializeToString,
+            turnstore_dot_v1_dot_attachment__service__pb2.ListUploadsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -47,6 +47,14 @@ class AttachmentServiceStub:
     ]
     """Describes a file, and signs a URL that serves it without a credential."""
 
+    ListUploads: grpc.UnaryUnaryMultiCallable[
+        turnstore.v1.attachment_service_pb2.ListUploadsRequest,
+        turnstore.v1.attachment_service_pb2.ListUploadsResponse,
+    ]
+    """Lists the files that no message has used since they were uploaded, oldest
+    first. A damaged one is left out; `Check` names it.
+    """
+
 class AttachmentServiceAsyncStub:
     """Files that messages refer to by `Media.attachment_id`. The main port also
     serves `POST /attachments` and `GET /attachments/ID`.
@@ -75,6 +83,14 @@ class AttachmentServiceAsyncStub:
         turnstore.v1.attachment_service_pb2.GetAttachmentResponse,
     ]
     """Describes a file, and signs a URL that serves it without a credential."""
+
+    ListUploads: grpc.aio.UnaryUnaryMultiCallable[
+        turnstore.v1.attachment_service_pb2.ListUploadsRequest,
+        turnstore.v1.attachment_service_pb2.ListUploadsResponse,
+    ]
+    """Lists the files that no message has used since they were uploaded, oldest
+    first. A damaged one is left out; `Check` names it.
+    """
 
 class AttachmentServiceServicer(metaclass=abc.ABCMeta):
     """Files that messages refer to by `Media.attachment_id`. The main port also
@@ -110,5 +126,15 @@ class AttachmentServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[turnstore.v1.attachment_service_pb2.GetAttachmentResponse, collections.abc.Awaitable[turnstore.v1.attachment_service_pb2.GetAttachmentResponse]]:
         """Describes a file, and signs a URL that serves it without a credential."""
+
+    @abc.abstractmethod
+    def ListUploads(
+        self,
+        request: turnstore.v1.attachment_service_pb2.ListUploadsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[turnstore.v1.attachment_service_pb2.ListUploadsResponse, collections.abc.Awaitable[turnstore.v1.attachment_service_pb2.ListUploadsResponse]]:
+        """Lists the files that no message has used since they were uploaded, oldest
+        first. A damaged one is left out; `Check` names it.
+        """
 
 def add_AttachmentServiceServicer_to_server(servicer: AttachmentServiceServicer, server: typing.Union[grpc.Server, grpc.aio.Server]) -> None: ...

@@ -14,7 +14,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/attachment_service.proto.
  */
 export const file_turnstore_v1_attachment_service: GenFile = /*@__PURE__*/
-  fileDesc("CiV0dXJuc3RvcmUvdjEvYXR0YWNobWVudF9zZXJ2aWNlLnByb3RvEgx0dXJuc3RvcmUudjEihgEKF1VwbG9hZEF0dGFjaG1lbnRSZXF1ZXN0EgwKBGRhdGEYASABKAwSEgoKbWVkaWFfdHlwZRgCIAEoCRIQCghmaWxlbmFtZRgDIAEoCRIPCgd1c2VyX2lkGAQgASgJEhcKCnNpemVfYnl0ZXMYBSABKARIAIgBAUINCgtfc2l6ZV9ieXRlcyJfChhVcGxvYWRBdHRhY2htZW50UmVzcG9uc2USFQoNYXR0YWNobWVudF9pZBgBIAEoCRIsCgphdHRhY2htZW50GAIgASgLMhgudHVybnN0b3JlLnYxLkF0dGFjaG1lbnQiUgoZRG93bmxvYWRBdHRhY2htZW50UmVxdWVzdBIVCg1hdHRhY2htZW50X2lkGAEgASgJEg4KBm9mZnNldBgCIAEoDRIOCgZsZW5ndGgYAyABKA0iWAoaRG93bmxvYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBIsCgphdHRhY2htZW50GAIgASgLMhgudHVybnN0b3JlLnYxLkF0dGFjaG1lbnQibQoUR2V0QXR0YWNobWVudFJlcXVlc3QSFQoNYXR0YWNobWVudF9pZBgBIAEoCRIqCgd1cmxfdHRsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCnNpZ25lZF91cmwYAyABKAkihwEKFUdldEF0dGFjaG1lbnRSZXNwb25zZRIsCgphdHRhY2htZW50GAEgASgLMhgudHVybnN0b3JlLnYxLkF0dGFjaG1lbnQSCwoDdXJsGAIgASgJEjMKD3VybF9leHBpcmVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAyxwIKEUF0dGFjaG1lbnRTZXJ2aWNlEmMKEFVwbG9hZEF0dGFjaG1lbnQSJS50dXJuc3RvcmUudjEuVXBsb2FkQXR0YWNobWVudFJlcXVlc3QaJi50dXJuc3RvcmUudjEuVXBsb2FkQXR0YWNobWVudFJlc3BvbnNlKAESbgoSRG93bmxvYWRBdHRhY2htZW50EicudHVybnN0b3JlLnYxLkRvd25sb2FkQXR0YWNobWVudFJlcXVlc3QaKC50dXJuc3RvcmUudjEuRG93bmxvYWRBdHRhY2htZW50UmVzcG9uc2UiA5ACATABEl0KDUdldEF0dGFjaG1lbnQSIi50dXJuc3RvcmUudjEuR2V0QXR0YWNobWVudFJlcXVlc3QaIy50dXJuc3RvcmUudjEuR2V0QXR0YWNobWVudFJlc3BvbnNlIgOQAgFiBnByb3RvMw", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_turnstore_v1_attachment]);
+  fileDesc("CiV0dXJuc3RvcmUvdjEvYXR0YWNobWVudF9zZXJ2aWNlLnByb3RvEgx0dXJuc3RvcmUudjEihgEKF1VwbG9hZEF0dGFjaG1lbnRSZXF1ZXN0EgwKBGRhdGEYASABKAwSEgoKbWVkaWFfdHlwZRgCIAEoCRIQCghmaWxlbmFtZRgDIAEoCRIPCgd1c2VyX2lkGAQgASgJEhcKCnNpemVfYnl0ZXMYBSABKARIAIgBAUINCgtfc2l6ZV9ieXRlcyJfChhVcGxvYWRBdHRhY2htZW50UmVzcG9uc2USFQoNYXR0YWNobWVudF9pZBgBIAEoCRIsCgphdHRhY2htZW50GAIgASgLMhgudHVybnN0b3JlLnYxLkF0dGFjaG1lbnQiUgoZRG93bmxvYWRBdHRhY2htZW50UmVxdWVzdBIVCg1hdHRhY2htZW50X2lkGAEgASgJEg4KBm9mZnNldBgCIAEoDRIOCgZsZW5ndGgYAyABKA0iWAoaRG93bmxvYWRBdHRhY2htZW50UmVzcG9uc2USDAoEZGF0YRgBIAEoDBIsCgphdHRhY2htZW50GAIgASgLMhgudHVybnN0b3JlLnYxLkF0dGFjaG1lbnQibQoUR2V0QXR0YWNobWVudFJlcXVlc3QSFQoNYXR0YWNobWVudF9pZBgBIAEoCRIqCgd1cmxfdHRsGAIgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uEhIKCnNpZ25lZF91cmwYAyABKAkihwEKFUdldEF0dGFjaG1lbnRSZXNwb25zZRIsCgphdHRhY2htZW50GAEgASgLMhgudHVybnN0b3JlLnYxLkF0dGFjaG1lbnQSCwoDdXJsGAIgASgJEjMKD3VybF9leHBpcmVfdGltZRgDIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAiTAoSTGlzdFVwbG9hZHNSZXF1ZXN0Eg8KB3VzZXJfaWQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiXQoTTGlzdFVwbG9hZHNSZXNwb25zZRItCgthdHRhY2htZW50cxgBIAMoCzIYLnR1cm5zdG9yZS52MS5BdHRhY2htZW50EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCTKgAwoRQXR0YWNobWVudFNlcnZpY2USYwoQVXBsb2FkQXR0YWNobWVudBIlLnR1cm5zdG9yZS52MS5VcGxvYWRBdHRhY2htZW50UmVxdWVzdBomLnR1cm5zdG9yZS52MS5VcGxvYWRBdHRhY2htZW50UmVzcG9uc2UoARJuChJEb3dubG9hZEF0dGFjaG1lbnQSJy50dXJuc3RvcmUudjEuRG93bmxvYWRBdHRhY2htZW50UmVxdWVzdBooLnR1cm5zdG9yZS52MS5Eb3dubG9hZEF0dGFjaG1lbnRSZXNwb25zZSIDkAIBMAESXQoNR2V0QXR0YWNobWVudBIiLnR1cm5zdG9yZS52MS5HZXRBdHRhY2htZW50UmVxdWVzdBojLnR1cm5zdG9yZS52MS5HZXRBdHRhY2htZW50UmVzcG9uc2UiA5ACARJXCgtMaXN0VXBsb2FkcxIgLnR1cm5zdG9yZS52MS5MaXN0VXBsb2Fkc1JlcXVlc3QaIS50dXJuc3RvcmUudjEuTGlzdFVwbG9hZHNSZXNwb25zZSIDkAIBYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp, file_turnstore_v1_attachment]);
 
 /**
  * One frame of an upload. All but `data` are read from the first frame.
@@ -232,6 +232,69 @@ export const GetAttachmentResponseSchema: GenMessage<GetAttachmentResponse> = /*
   messageDesc(file_turnstore_v1_attachment_service, 5);
 
 /**
+ * Whose unused uploads to list.
+ *
+ * @generated from message turnstore.v1.ListUploadsRequest
+ */
+export type ListUploadsRequest = Message<"turnstore.v1.ListUploadsRequest"> & {
+  /**
+   * Only this user's. A user's token implies it.
+   *
+   * @generated from field: string user_id = 1;
+   */
+  userId: string;
+
+  /**
+   * The most to return. Default 100, at most 1,000.
+   *
+   * @generated from field: uint32 page_size = 2;
+   */
+  pageSize: number;
+
+  /**
+   * The next_page_token of the page before.
+   *
+   * @generated from field: string page_token = 3;
+   */
+  pageToken: string;
+};
+
+/**
+ * Describes the message turnstore.v1.ListUploadsRequest.
+ * Use `create(ListUploadsRequestSchema)` to create a new message.
+ */
+export const ListUploadsRequestSchema: GenMessage<ListUploadsRequest> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_attachment_service, 6);
+
+/**
+ * A page of unused uploads.
+ *
+ * @generated from message turnstore.v1.ListUploadsResponse
+ */
+export type ListUploadsResponse = Message<"turnstore.v1.ListUploadsResponse"> & {
+  /**
+   * A page may be short, or even empty, and yet not be the last.
+   *
+   * @generated from field: repeated turnstore.v1.Attachment attachments = 1;
+   */
+  attachments: Attachment[];
+
+  /**
+   * Empty on the last page.
+   *
+   * @generated from field: string next_page_token = 2;
+   */
+  nextPageToken: string;
+};
+
+/**
+ * Describes the message turnstore.v1.ListUploadsResponse.
+ * Use `create(ListUploadsResponseSchema)` to create a new message.
+ */
+export const ListUploadsResponseSchema: GenMessage<ListUploadsResponse> = /*@__PURE__*/
+  messageDesc(file_turnstore_v1_attachment_service, 7);
+
+/**
  * Files that messages refer to by `Media.attachment_id`. The main port also
  * serves `POST /attachments` and `GET /attachments/ID`.
  *
@@ -272,6 +335,17 @@ export const AttachmentService: GenService<{
     methodKind: "unary";
     input: typeof GetAttachmentRequestSchema;
     output: typeof GetAttachmentResponseSchema;
+  },
+  /**
+   * Lists the files that no message has used since they were uploaded, oldest
+   * first. A damaged one is left out; `Check` names it.
+   *
+   * @generated from rpc turnstore.v1.AttachmentService.ListUploads
+   */
+  listUploads: {
+    methodKind: "unary";
+    input: typeof ListUploadsRequestSchema;
+    output: typeof ListUploadsResponseSchema;
   },
 }> = /*@__PURE__*/
   serviceDesc(file_turnstore_v1_attachment_service, 0);
