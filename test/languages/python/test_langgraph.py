@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
-from adapter_kit import purge, redact, search
+from adapter_kit import purge, search
 from langchain.agents import create_agent
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import (
@@ -191,7 +191,7 @@ def test_a_real_agent_has_the_in_memory_savers_history(store, cid, restart_serve
         "arguments": '{"what":"weather in Oslo"}',
     }
     assert "paid: yes" in str(store.sidechain(cid, "model"))
-    assert until(lambda: search(cid, "Oslo"))[0].conversation_id == cid
+    assert until(lambda: search(store, cid, "Oslo"))[0].conversation_id == cid
     # Seven answers, each stored by the subgraph and by its parent.
     usage = store.conversations.GetConversation(
         v1.GetConversationRequest(conversation_id=cid)
@@ -359,9 +359,9 @@ def test_a_graph_sees_a_redaction_and_a_prune_removes_the_copies(store, cid):
     graph = create_agent(Model(), [weather], checkpointer=saver)
     before = graph.invoke(say("weather 4111-1111"), thread(cid))["messages"]
     question, *rest = store.messages(cid)
-    redact(store, cid, question.id, "weather [removed]")
+    store.redact_message(cid, question.id, "weather [removed]")
     for message in rest:
-        redact(store, cid, message.id)
+        store.redact_message(cid, message.id)
 
     after = graph.invoke(say("next"), thread(cid))
     assert texts(after) == ["weather [removed]", "", "", "next", "re: next"]
