@@ -113,6 +113,11 @@ const shapes: Record<ProviderFormat, Shape> = {
   },
 };
 
+const typedHints = {
+  user: "Append the message first and give [] as the input, or use `reply`",
+  assistant: "Return the provider's response, or leave `format` out",
+};
+
 export function turnOf(dispatcher: Dispatcher, calls: Calls): Turn {
   async function turn(
     id: Id,
@@ -182,7 +187,10 @@ function providerSide(calls: Calls, input: unknown, format: Format, options: Con
     if (typeof value !== "object" || value === null)
       throw invalid(name, "expected a string or the provider's JSON");
     if ([value].flat().some((item) => isMessage(item)))
-      throw invalid(name, "holds a typed message. Leave `format` out");
+      throw invalid(
+        name,
+        `holds a typed message, but with \`format\` it is text or the provider's JSON. ${typedHints[role]}`,
+      );
     // Some SDKs return their response as an instance of a class.
     const plain = Array.isArray(value) ? value : format === Format.AI_SDK ? aiSdkFields(value) : { ...value };
     return [JSON.parse(format === Format.BEDROCK ? toBedrockJson(plain) : jsonText(plain, name))].flat();

@@ -2,7 +2,7 @@ import { generateText as generateText6, jsonSchema, stepCountIs } from "ai";
 import { MockLanguageModelV3 } from "ai/test";
 import { generateText as generateText7 } from "ai7";
 import { expect, test } from "vitest";
-import { Format, Target } from "../../src/client/node.js";
+import { attachmentPart, Format, Target, userMessage } from "../../src/client/node.js";
 import { useServer } from "./support.js";
 
 const shared = useServer();
@@ -34,6 +34,16 @@ test("a turn's input is repaired with the history, by the context's options", as
     tool_call_id: reply.tool_calls[0].id,
     content: expect.stringContaining("left out"),
   });
+});
+
+test("a turn refuses an uploaded file as its input, and the way that the error names works", async () => {
+  const file = await shared.direct.upload(new Blob(["Revenue rose"], { type: "text/plain" }));
+  const question = userMessage(["Summarize", attachmentPart(file)]);
+  await expect(shared.direct.turn("file", question, () => "A", { format })).rejects.toThrow(
+    "Append the message first and give [] as the input",
+  );
+  await shared.direct.append({ conversationId: "file", messages: [question] });
+  expect(JSON.stringify(await sent("file", []))).toContain("Revenue rose");
 });
 
 test.each([
