@@ -4,27 +4,10 @@
 //   OPENAI_BASE_URL=http://127.0.0.1:11434/v1 OPENAI_MODEL=llama3.2 npx tsx examples/chat.ts my-chat
 import { createInterface } from "node:readline";
 import { createTurnstore, Format, IfBusy, type ReplyWriter, Role, textOf, userMessage } from "turnstore/node";
+import { complete } from "./model.js";
 
-const { OPENAI_BASE_URL, OPENAI_MODEL, OPENAI_API_KEY, TURNSTORE_URL, TURNSTORE_TOKEN } = process.env;
+const { OPENAI_MODEL, TURNSTORE_URL, TURNSTORE_TOKEN } = process.env;
 const conversationId = process.argv[2] ?? "chat";
-if (!OPENAI_BASE_URL || !OPENAI_MODEL) {
-  console.error("Set OPENAI_BASE_URL and OPENAI_MODEL, and OPENAI_API_KEY if the model needs one.");
-  process.exit(2);
-}
-
-function complete(history: object, signal: AbortSignal): Promise<Response> {
-  return fetch(`${OPENAI_BASE_URL}/chat/completions`, {
-    method: "POST",
-    headers: { "content-type": "application/json", authorization: `Bearer ${OPENAI_API_KEY ?? "none"}` },
-    body: JSON.stringify({
-      ...history,
-      model: OPENAI_MODEL,
-      stream: true,
-      stream_options: { include_usage: true },
-    }),
-    signal,
-  });
-}
 
 const show = (text: string) => process.stdout.write(text.replace(/[^\P{Cc}\n\t]/gu, ""));
 

@@ -7,12 +7,14 @@ import { useServer } from "./support.js";
 
 const shared = useServer();
 
-test.each(["client", "documents", "spend"])(
+test.each(["client", "documents", "recipes", "spend"])(
   "the snippets of %s.md run, and print what their comments say",
   async (name) => {
     const page = readFileSync(`${projectRoot}docs/${name}.md`, "utf8");
     const source = [...page.matchAll(/```ts\n(.*?)```/gs)].map(([, code]) => code).join("");
+    // The import becomes a destructuring, which cannot name a type.
     const program = source
+      .replace(/(?<=^import .*)type \w+, /gm, "")
       .replace(/import (\{.*\}) from "turnstore\/node"/, "const $1 = turnstore")
       .replace("http://127.0.0.1:7420", shared.server.url);
     const { code } = await transform(program, { loader: "ts" });

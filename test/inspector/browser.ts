@@ -10,29 +10,30 @@ export const chromiumPath = ["chromium-headless-shell", "chromium", "chromium-br
   .flatMap((name) => (process.env.PATH ?? "").split(delimiter).map((folder) => join(folder, name)))
   .find((path) => existsSync(path));
 
-/** A browser that makes no connections of its own, and a fresh build of the inspector to serve to it. */
+/** A browser that makes no connections of its own. */
+export const launchBrowser = () =>
+  chromium.launch({
+    executablePath: chromiumPath,
+    args: [
+      "--disable-gpu",
+      "--disable-quic",
+      "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+      // Starting a renderer for each page load is most of what that load costs.
+      "--process-per-site",
+      // An animated scroll ends early when a list corrects its offset, which depends on timing.
+      "--disable-smooth-scrolling",
+      "--no-first-run",
+      "--disable-background-networking",
+      "--disable-component-update",
+      "--disable-sync",
+    ],
+  });
+
+/** A browser, and a fresh build of the inspector to serve to it. */
 export async function startBrowser() {
   const folder = await mkdtemp(join(tmpdir(), "turnstore-inspector-"));
   const inspectorDir = join(folder, "inspector");
-  const [browser] = await Promise.all([
-    chromium.launch({
-      executablePath: chromiumPath,
-      args: [
-        "--disable-gpu",
-        "--disable-quic",
-        "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
-        // Starting a renderer for each page load is most of what that load costs.
-        "--process-per-site",
-        // An animated scroll ends early when a list corrects its offset, which depends on timing.
-        "--disable-smooth-scrolling",
-        "--no-first-run",
-        "--disable-background-networking",
-        "--disable-component-update",
-        "--disable-sync",
-      ],
-    }),
-    buildInspector(inspectorDir),
-  ]);
+  const [browser] = await Promise.all([launchBrowser(), buildInspector(inspectorDir)]);
   const close = async () => {
     await browser.close();
     await rm(folder, { recursive: true, force: true });
