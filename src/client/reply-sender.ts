@@ -239,12 +239,16 @@ export class ReplySender {
   /** A refused batch leaves the message open. End it, or it blocks the conversation until the lease expires. */
   async #giveUp(error: unknown): Promise<void> {
     this.#stop(error);
-    if (!hasReason(error, ErrorReason.INVALID_ARGUMENT, ErrorReason.LIMIT_EXCEEDED)) return;
-    // The events before a refused one are good.
-    const good = Number(/^provider_events\.events\[(\d+)/.exec(error.detail.field)?.[1] ?? 0);
-    const rest = good > 0 ? this.#batchAt(this.#acknowledged) : {};
-    rest.providerEvents?.events.splice(good);
-    await this.#send(this.#acknowledged, rest, { status: MessageStatus.INTERRUPTED }).catch(() => {});
+    if (!refusesContent(error)) return;
+    const interrupt = (batch?: Batch) =>
+      this.#send(this.#acknowledged, batch, { status: MessageStatus.INTERRUPTED });
+    // Keep what came before the refused entry, unless that is refused too.
+    const batch = this.#batchAt(this.#acknowledged);
+    const refused = /^(?:deltas|provider_events\.events)\[(\d+)/.exec(error.detail.field)?.[1];
+    if (refused) (batch.providerEvents?.events ?? batch.deltas)?.splice(Number(refused));
+    await interrupt(batch)
+      .catch((again: unknown) => (refusesContent(again) ? interrupt() : undefined))
+      .catch(() => {});
   }
 
   #batchAt(index: number): Batch {
@@ -285,6 +289,11 @@ export class ReplySender {
     const detail = { reason: ErrorReason.MESSAGE_FINISHED };
     throw new TurnstoreError(Code.FailedPrecondition, "Another writer ended the reply. Stop writing", detail);
   }
+}
+
+function refusesContent(error: unknown): error is TurnstoreError {
+  const { INVALID_ARGUMENT, LIMIT_EXCEEDED, ATTACHMENT_NOT_FOUND } = ErrorReason;
+  return hasReason(error, INVALID_ARGUMENT, LIMIT_EXCEEDED, ATTACHMENT_NOT_FOUND);
 }
 
 function mixedContent(): TurnstoreError {

@@ -5,6 +5,7 @@ import fc from "fast-check";
 import { describe, expect, test } from "vitest";
 import { DeltaLog } from "../../src/client/delta-log.js";
 import {
+  attachmentPart,
   Code,
   durationFromMs,
   ErrorReason,
@@ -198,6 +199,23 @@ describe("a reply", () => {
       await stopped(reply.signal);
     });
     expect((await failure(writing)).reason).toBe(ErrorReason.LIMIT_EXCEEDED);
+    const head = await shared.head(conversationId);
+    expect([head.status, textOf(head)]).toEqual([MessageStatus.INTERRUPTED, "Kept"]);
+  });
+
+  const missing = attachmentPart({ id: `att_${"0".repeat(32)}` });
+  const notJson = { kind: { case: "json", value: "{" } };
+  test.each([
+    ["a missing attachment", ErrorReason.ATTACHMENT_NOT_FOUND, (reply) => void reply.part(missing)],
+    ["a bad part", ErrorReason.INVALID_ARGUMENT, (reply) => void reply.part(notJson)],
+    ["a bad finish", ErrorReason.INVALID_ARGUMENT, () => ({ metadataJson: "{" })],
+  ])("that is refused for %s is ended, and keeps the text of the same batch", async (_, reason, last) => {
+    const conversationId = freshId();
+    const writing = shared.connect().reply({ conversationId }, async (reply) => {
+      reply.text("Kept");
+      return last(reply);
+    });
+    expect((await failure(writing)).reason).toBe(reason);
     const head = await shared.head(conversationId);
     expect([head.status, textOf(head)]).toEqual([MessageStatus.INTERRUPTED, "Kept"]);
   });

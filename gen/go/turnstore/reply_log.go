@@ -83,6 +83,10 @@ func (l *replyLog) setPart(position int, part *pb.Part) error {
 	if part.GetKind() == nil {
 		return invalid("part", "has no content")
 	}
+	// A string that is not UTF-8 would keep its whole batch from being sent.
+	if _, err := proto.Marshal(part); err != nil {
+		return invalid("part", err.Error())
+	}
 	if position == len(l.parts) {
 		l.parts = append(l.parts, nil)
 	}

@@ -163,7 +163,7 @@ func (s *replySender) run() {
 	response, err := s.deliver(ctx)
 	s.stop(cmp.Or(err, replyFinished()))
 	s.releaseLease()
-	if isAny(err, ErrInvalidArgument, ErrLimitExceeded) {
+	if refusesContent(err) {
 		s.interrupt(ctx, err)
 	}
 	s.update(func() {
@@ -226,18 +226,26 @@ func (s *replySender) nextBatch() (request *pb.AppendDeltaRequest, end int, fini
 	return request, end, s.finish != nil
 }
 
+func refusesContent(err error) bool {
+	return isAny(err, ErrInvalidArgument, ErrLimitExceeded, ErrAttachmentNotFound)
+}
+
 // interrupt ends a message whose batch was refused, which would otherwise hold the conversation until the lease
-// ran out. If this fails too, the lease does.
+// ran out. It keeps what came before the refused entry, unless that is refused too.
 func (s *replySender) interrupt(ctx context.Context, refusal error) {
 	request := s.request(s.acknowledged)
 	request.Finish = &pb.Finish{Status: statusInterrupted}
-	// The events before a refused one are good.
-	var good int
-	if _, err := fmt.Sscanf(Detail(refusal).GetField(), "provider_events.events[%d", &good); err == nil {
-		s.update(func() { s.log.batch(request) })
-		request.ProviderEvents.Events = request.ProviderEvents.Events[:good]
+	s.update(func() { s.log.batch(request) })
+	field, refused := Detail(refusal).GetField(), 0
+	if _, err := fmt.Sscanf(field, "provider_events.events[%d", &refused); err == nil {
+		request.ProviderEvents.Events = request.ProviderEvents.Events[:refused]
+	} else if _, err := fmt.Sscanf(field, "deltas[%d", &refused); err == nil {
+		request.Deltas = request.Deltas[:refused]
 	}
-	_, _ = s.send(ctx, request)
+	if _, err := s.send(ctx, request); refusesContent(err) {
+		request.Deltas, request.ProviderEvents = nil, nil
+		_, _ = s.send(ctx, request)
+	}
 }
 
 func (s *replySender) releaseLease() {

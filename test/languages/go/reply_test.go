@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"sync"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -124,8 +125,20 @@ func TestAReplyThatFailsIsInterruptedAndFreesTheConversation(t *testing.T) {
 	fails(turnstore.ErrIncompleteStream, "", pipe(`{"error": "no credit"}`))
 	fails(turnstore.ErrInvalidArgument, "cd", pipe("data: "+chunk("c")+"\n\ndata: "+chunk("d")+"\n\ndata: {]\n\n"))
 	fails(turnstore.ErrInvalidArgument, "e", func(r *turnstore.Reply) error {
-		return errors.Join(r.Text("e"), r.Flush(), second(r.Part(turnstore.ToolCall("id", "\xff", ""))))
+		return errors.Join(r.Text("e"), second(r.Part(turnstore.ToolCall("id", "\xff", ""))))
 	})
+	// Batches are spaced, so what follows a flush is sent together with what is refused.
+	refused := func(last func(*turnstore.Reply) error) func(*turnstore.Reply) error {
+		return func(r *turnstore.Reply) error { return errors.Join(r.Text("g"), r.Flush(), r.Text("h"), last(r)) }
+	}
+	missing := turnstore.AttachmentPart(&pb.Attachment{Id: "att_" + strings.Repeat("0", 32)})
+	fails(turnstore.ErrAttachmentNotFound, "gh", refused(func(r *turnstore.Reply) error { return second(r.Part(missing)) }))
+	fails(turnstore.ErrInvalidArgument, "gh", refused(func(r *turnstore.Reply) error {
+		return second(r.Part(&pb.Part{Kind: &pb.Part_Json{Json: "{"}}))
+	}))
+	fails(turnstore.ErrInvalidArgument, "gh", refused(func(r *turnstore.Reply) error {
+		return second(r.Finish(&pb.Finish{MetadataJson: "{"}))
+	}))
 
 	defer func() {
 		f.equal(recover(), "oops")
@@ -142,8 +155,9 @@ func TestASilentReplyKeepsItsLease(t *testing.T) {
 	request := f.ask("hi")
 	request.Lease = durationpb.New(2 * time.Second)
 	must(f.client.Reply(f.ctx, request, func(_ context.Context, reply *turnstore.Reply) error {
+		f.is(reply.Event(chat, chunk("at ")), nil)
 		time.Sleep(3 * time.Second)
-		return reply.Text("at last")
+		return errors.Join(reply.Event(chat, chunk("last")), reply.Event(chat, lastChunk))
 	}))
 	f.endsWith(complete, "at last")
 }
@@ -212,4 +226,24 @@ func TestTwoWritersDoNotMixTheirText(t *testing.T) {
 	f.is(second(two.Finish(nil)), turnstore.ErrConflict)
 	must(one.Finish(nil))
 	f.endsWith(complete, "one")
+}
+
+func TestConcurrentWritersLoseNothing(t *testing.T) {
+	f := setUp(t)
+	must(f.client.Reply(f.ctx, f.ask("hi"), func(_ context.Context, reply *turnstore.Reply) error {
+		failures := make([]error, 4)
+		var writers sync.WaitGroup
+		for index := range failures {
+			writers.Add(1)
+			go func() {
+				defer writers.Done()
+				for range 5 {
+					failures[index] = errors.Join(failures[index], reply.Text("a"), reply.Flush(), reply.Text("a"))
+				}
+			}()
+		}
+		writers.Wait()
+		return errors.Join(failures...)
+	}))
+	f.endsWith(complete, strings.Repeat("a", 40))
 }

@@ -10,6 +10,7 @@ import (
 	"net/http"
 	"os"
 	"reflect"
+	"runtime/pprof"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -38,11 +39,26 @@ type fixture struct {
 }
 
 func setUp(t *testing.T, options ...grpc.DialOption) fixture {
-	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	ctx, cancel := context.WithTimeout(context.Background(), time.Minute)
 	t.Cleanup(cancel)
 	proxy := startProxy(t)
 	client := connect(t, turnstore.Config{URL: proxy.url, RetryFor: time.Minute, DialOptions: options})
+	t.Cleanup(func() { checkNoGoroutines(t) })
 	return fixture{t, ctx, client, proxy, rand.Text()}
+}
+
+// checkNoGoroutines fails if the package still has a goroutine, before the test's context or client has ended.
+func checkNoGoroutines(t *testing.T) {
+	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {
+		var stacks strings.Builder
+		pprof.Lookup("goroutine").WriteTo(&stacks, 1)
+		if !strings.Contains(stacks.String(), "turnstore.invalid/go/turnstore.") {
+			return
+		}
+		if time.Now().After(deadline) {
+			t.Fatalf("goroutines are left:\n%s", &stacks)
+		}
+	}
 }
 
 func connect(t *testing.T, config turnstore.Config) *turnstore.Client {
