@@ -36,10 +36,9 @@ func (c *Client) Subscribe(
 ) iter.Seq2[*pb.SubscribeResponse, error] {
 	return func(yield func(*pb.SubscribeResponse, error) bool) {
 		request := cloneOrNew(start)
-		var begun []*pb.Message           // of an event that spans frames
-		var ready []*pb.SubscribeResponse // to yield once there is a cursor
+		var begun []*pb.Message // of an event that spans frames
 		open := func(ctx context.Context) (grpc.ServerStreamingClient[pb.SubscribeResponse], error) {
-			begun, ready = nil, nil
+			begun = nil
 			return c.ConversationServiceClient.Subscribe(ctx, proto.CloneOf(request), oneAttempt(options)...)
 		}
 		err := reconnecting(ctx, c.defaults, options, open, func(frame *pb.SubscribeResponse) bool {
@@ -51,23 +50,13 @@ func (c *Client) Subscribe(
 			if event != nil {
 				event.Messages, begun = append(begun, event.Messages...), nil
 			}
-			ready = append(ready, frame)
 			if event != nil || mark != nil {
 				// With no cursor the conversation does not exist yet, so all that it will hold is new.
 				request.Cursor = cmp.Or(event.GetCursor(), mark.GetCursor(), request.Cursor)
 				request.FromBeginning = request.Cursor == ""
-			} else if request.Cursor == "" && !request.FromBeginning {
-				// A reconnection from now could miss the end of a reply that the caller saw begin.
-				return true
 			}
 			last := endsConversation(event) || (request.StopWhenCaughtUp && frame.GetCaughtUp() != nil)
-			for _, frame := range ready {
-				if !yield(frame, nil) {
-					return false
-				}
-			}
-			ready = nil
-			return !last
+			return yield(frame, nil) && !last
 		})
 		if err != nil {
 			yield(nil, err)
