@@ -61,9 +61,10 @@ export function StoredFile({ attachmentId, sizeBytes, ...given }: StoredFileProp
   const [ref, seen] = useSeen<HTMLDivElement>();
   const [asked, setAsked] = useState(false);
   const [broken, setBroken] = useState(false);
+  const [renewals, setRenewals] = useState(0);
   const { value: file = alreadySigned(attachmentId), error } = useRead(
     async (signal) => alreadySigned(attachmentId) ?? (seen ? signFile(attachmentId, signal) : undefined),
-    [seen],
+    [seen, renewals],
   );
   const mediaType = given.mediaType || file?.attachment?.mediaType || "";
   const { filename } = given;
@@ -74,7 +75,9 @@ export function StoredFile({ attachmentId, sizeBytes, ...given }: StoredFileProp
   );
 
   const waits = isImage(mediaType) && sizeBytes > largestImageShown && !asked;
-  const source = file && !broken && !waits && { src: file.url, onError: () => setBroken(true) };
+  // A player or a large image may be started after its URL has expired.
+  const onError = () => (file === alreadySigned(attachmentId) ? setBroken(true) : setRenewals(renewals + 1));
+  const source = file && !broken && !waits && { src: file.url, onError };
   const Player = /^(audio|video)\//.exec(mediaType)?.[1] as "audio" | undefined;
   return (
     <div class="stored-file" ref={ref}>

@@ -1,7 +1,7 @@
 import { readFile } from "node:fs/promises";
 import { expect, test } from "vitest";
 import { userMessage } from "../../../src/client/index.js";
-import { button, client, gone, open, page, see, until } from "../harness.js";
+import { button, client, gone, open, page, recordRequests, see, until } from "../harness.js";
 
 const keys = () => page.getByLabel("Documents").locator("summary code").allTextContents();
 
@@ -36,5 +36,22 @@ export function documentTests() {
     await button("Delete for good").click();
     await gone("step/209");
     expect(await documents.get("step/209")).toBeUndefined();
+  });
+
+  test("reads a very large document only to download it", async () => {
+    const conversationId = "large-document";
+    await client.append({ conversationId, messages: [userMessage("Hi")] });
+    const documents = client.documents({ conversationId });
+    const text = "0123456789".repeat(500_000);
+    await documents.put("log", text);
+    const requests = recordRequests();
+    await open(conversationId, { view: "documents" });
+    await page.getByLabel("Documents").getByText("log").click();
+    await see("Too large to show here");
+    expect(requests.join()).not.toContain("GetDocuments");
+    const [download] = await Promise.all([page.waitForEvent("download"), button("Download").click()]);
+    expect((await readFile(await download.path(), "utf8")) === text).toBe(true);
+    await documents.put("log", "Short now");
+    await see("Short now");
   });
 }
