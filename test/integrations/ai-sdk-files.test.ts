@@ -93,6 +93,34 @@ describe("a page with a file", () => {
     await client.append({ conversationId: id, provider: { format: Format.AI_SDK_UI, json } });
     expect(await routes.load(id)).toEqual([withFiles("u1", { type: "text", text: "Hi" })]);
   });
+
+  it("gets no other user's through another role, another field or its own signature", async () => {
+    const { client, chats } = app("eve");
+    const { id: theirs } = await client.upload(Buffer.from("Bo's"), { userId: "bo" });
+    const { id: own } = await client.upload(Buffer.from("Eve's"), { userId: "eve" });
+    const reference = referenceUrl({ attachmentId: theirs, mediaType: PDF });
+    const signed = await client.attachmentUrl(own);
+    const parts = [
+      file(reference),
+      file(signed.replace(own, theirs)),
+      file(
+        signed.replace("/attachments/", `/attachments/${own}/attachments/`).replace(`${own}?`, `${theirs}?`),
+      ),
+      file(signed, reference.slice("data:".length)),
+      { ...file(reference), type: "reasoning-file" },
+      { type: "tool-read", toolCallId: "c", state: "output-available", input: {}, output: file(reference) },
+    ];
+    for (const role of ["system", "user", "assistant"]) {
+      for (const part of parts) {
+        const id = crypto.randomUUID();
+        await chats.save(id, [{ id: "m", role, parts: [part] }]).catch((error) => {
+          expect(error).toMatchObject(notFound);
+        });
+        await chats.load(id);
+      }
+    }
+    expect(new Set(client.download.mock.calls.map(([id]) => id))).toEqual(new Set([own]));
+  });
 });
 
 describe("a saved file", () => {
