@@ -21,12 +21,13 @@ async function write(subject: Subject, conversations: number): Promise<number> {
 export const folderBytes = (folder: string): number =>
   readdirSync(folder).reduce((sum, file) => sum + statSync(join(folder, file)).blocks * 512, 0);
 
+/** Without the search index, whose size the search suite gives. */
 export async function disk({ stores, shrink }: Settings): Promise<void> {
   const conversations = Math.ceil(160 / shrink);
   const rows: string[][] = [];
   for (const kind of stores.filter((each) => each !== "redis")) {
     progress(`disk on ${kind}`);
-    await withServer(kind, [], async ({ grpcUrl }, { url }) => {
+    await withServer(kind, ["--search", "off"], async ({ grpcUrl }, { url }) => {
       const subject = ownClient(grpcUrl);
       const payload = await write(subject, conversations).finally(subject.close);
       rows.push([
