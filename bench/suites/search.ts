@@ -76,7 +76,7 @@ async function rebuild({ client, anonymousBytes, cpuMicroseconds }: Server, mess
     memory = Math.max(memory, anonymousBytes());
   }, 50);
   let indexed = 0n;
-  for await (const frame of client.admin.reindex({})) indexed = frame.messages;
+  for await (const frame of client.admin.reindex({})) indexed = frame.indexedMessages;
   clearInterval(sampling);
   assert.equal(indexed, BigInt(messages));
   return { memory, cpu: cpuMicroseconds() / messages };

@@ -1126,10 +1126,10 @@ function write_turnstore_v1_ReindexRequest(w: Writer, m: turnstore_v1_admin_serv
 }
 
 function read_turnstore_v1_ReindexResponse(r: Reader, end: number): turnstore_v1_admin_service.ReindexResponse {
-  const m: turnstore_v1_admin_service.ReindexResponse = { $typeName: "turnstore.v1.ReindexResponse", conversations: 0, messages: 0n };
+  const m: turnstore_v1_admin_service.ReindexResponse = { $typeName: "turnstore.v1.ReindexResponse", indexedConversations: 0, indexedMessages: 0n };
   while (r.at < end) switch (r.uint32()) {
-    case 8: m.conversations = r.uint32(); break;
-    case 16: m.messages = r.uint64(); break;
+    case 8: m.indexedConversations = r.uint32(); break;
+    case 16: m.indexedMessages = r.uint64(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -1137,8 +1137,8 @@ function read_turnstore_v1_ReindexResponse(r: Reader, end: number): turnstore_v1
 }
 
 function write_turnstore_v1_ReindexResponse(w: Writer, m: turnstore_v1_admin_service.ReindexResponse): void {
-  if (m.conversations) w.tag(8).uint32(m.conversations);
-  if (m.messages) w.tag(16).uint64(m.messages);
+  if (m.indexedConversations) w.tag(8).uint32(m.indexedConversations);
+  if (m.indexedMessages) w.tag(16).uint64(m.indexedMessages);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -1965,7 +1965,7 @@ function write_turnstore_v1_PurgeResponse(w: Writer, m: turnstore_v1_conversatio
 }
 
 function read_turnstore_v1_AppendRequest(r: Reader, end: number): turnstore_v1_conversation_service.AppendRequest {
-  const m: turnstore_v1_conversation_service.AppendRequest = { $typeName: "turnstore.v1.AppendRequest", conversationId: "", requestId: "", runId: "", ifBusy: 0, mustExist: false, messages: [], stateChanges: [], skipExisting: false, rewrites: [], documents: [] };
+  const m: turnstore_v1_conversation_service.AppendRequest = { $typeName: "turnstore.v1.AppendRequest", conversationId: "", requestId: "", runId: "", ifBusy: 0, mustExist: false, messages: [], stateChanges: [], skipExisting: false, originalMessageIds: [], documents: [] };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.conversationId = r.string(); break;
     case 18: m.requestId = r.string(); break;
@@ -1981,7 +1981,7 @@ function read_turnstore_v1_AppendRequest(r: Reader, end: number): turnstore_v1_c
     case 98: m.stateChanges.push(read_turnstore_v1_StateChange(r, r.enter())); break;
     case 106: if (m.lease) r.giveUp(); m.lease = read_google_protobuf_Duration(r, r.enter()); break;
     case 114: if (m.reply) r.giveUp(); m.reply = read_turnstore_v1_Message(r, r.enter()); break;
-    case 122: m.rewrites.push(r.string()); break;
+    case 122: m.originalMessageIds.push(r.string()); break;
     case 160: m.skipExisting = r.bool(); break;
     case 170: m.documents.push(read_turnstore_v1_DocumentWrite(r, r.enter())); break;
     case 178: m.headId = r.string(); break;
@@ -2006,7 +2006,7 @@ function write_turnstore_v1_AppendRequest(w: Writer, m: turnstore_v1_conversatio
   for (const item of m.stateChanges) { const start = w.tag(98).open(); write_turnstore_v1_StateChange(w, item); w.close(start); }
   if (m.lease !== undefined) { const start = w.tag(106).open(); write_google_protobuf_Duration(w, m.lease); w.close(start); }
   if (m.reply !== undefined) { const start = w.tag(114).open(); write_turnstore_v1_Message(w, m.reply); w.close(start); }
-  for (const item of m.rewrites) w.tag(122).string(item);
+  for (const item of m.originalMessageIds) w.tag(122).string(item);
   if (m.skipExisting) w.tag(160).bool(m.skipExisting);
   for (const item of m.documents) { const start = w.tag(170).open(); write_turnstore_v1_DocumentWrite(w, item); w.close(start); }
   if (m.headId !== undefined) w.tag(178).string(m.headId);
@@ -3095,7 +3095,7 @@ function write_turnstore_v1_DocumentScope(w: Writer, m: turnstore_v1_document.Do
 }
 
 function read_turnstore_v1_Document(r: Reader, end: number): turnstore_v1_document.Document {
-  const m: turnstore_v1_document.Document = { $typeName: "turnstore.v1.Document", key: "", value: new Uint8Array(0), version: 0n, metadataJson: "", size: 0 };
+  const m: turnstore_v1_document.Document = { $typeName: "turnstore.v1.Document", key: "", value: new Uint8Array(0), version: 0n, metadataJson: "", sizeBytes: 0 };
   while (r.at < end) switch (r.uint32()) {
     case 10: m.key = r.string(); break;
     case 18: m.value = r.bytes(); break;
@@ -3104,7 +3104,7 @@ function read_turnstore_v1_Document(r: Reader, end: number): turnstore_v1_docume
     case 42: if (m.updateTime) r.giveUp(); m.updateTime = read_google_protobuf_Timestamp(r, r.enter()); break;
     case 50: if (m.expireTime) r.giveUp(); m.expireTime = read_google_protobuf_Timestamp(r, r.enter()); break;
     case 58: m.metadataJson = r.string(); break;
-    case 64: m.size = r.uint32(); break;
+    case 64: m.sizeBytes = r.uint32(); break;
     default: r.giveUp();
   }
   r.leave(end);
@@ -3119,7 +3119,7 @@ function write_turnstore_v1_Document(w: Writer, m: turnstore_v1_document.Documen
   if (m.updateTime !== undefined) { const start = w.tag(42).open(); write_google_protobuf_Timestamp(w, m.updateTime); w.close(start); }
   if (m.expireTime !== undefined) { const start = w.tag(50).open(); write_google_protobuf_Timestamp(w, m.expireTime); w.close(start); }
   if (m.metadataJson) w.tag(58).string(m.metadataJson);
-  if (m.size) w.tag(64).uint32(m.size);
+  if (m.sizeBytes) w.tag(64).uint32(m.sizeBytes);
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
@@ -3220,10 +3220,10 @@ function write_turnstore_v1_WriteDocumentsRequest(w: Writer, m: turnstore_v1_doc
 }
 
 function read_turnstore_v1_WriteDocumentsResponse(r: Reader, end: number): turnstore_v1_document_service.WriteDocumentsResponse {
-  const m: turnstore_v1_document_service.WriteDocumentsResponse = { $typeName: "turnstore.v1.WriteDocumentsResponse", version: 0n, skipped: [], uid: "", headId: "" };
+  const m: turnstore_v1_document_service.WriteDocumentsResponse = { $typeName: "turnstore.v1.WriteDocumentsResponse", version: 0n, skippedWrites: [], uid: "", headId: "" };
   while (r.at < end) switch (r.uint32()) {
     case 8: m.version = r.uint64(); break;
-    case 18: { const last = r.enter(); while (r.at < last) m.skipped.push(r.uint32()); r.leave(last); } break;
+    case 18: { const last = r.enter(); while (r.at < last) m.skippedWrites.push(r.uint32()); r.leave(last); } break;
     case 26: m.uid = r.string(); break;
     case 34: m.headId = r.string(); break;
     default: r.giveUp();
@@ -3234,7 +3234,7 @@ function read_turnstore_v1_WriteDocumentsResponse(r: Reader, end: number): turns
 
 function write_turnstore_v1_WriteDocumentsResponse(w: Writer, m: turnstore_v1_document_service.WriteDocumentsResponse): void {
   if (m.version) w.tag(8).uint64(m.version);
-  if (m.skipped.length) { const start = w.tag(18).open(); for (const item of m.skipped) w.uint32(item); w.close(start); }
+  if (m.skippedWrites.length) { const start = w.tag(18).open(); for (const item of m.skippedWrites) w.uint32(item); w.close(start); }
   if (m.uid) w.tag(26).string(m.uid);
   if (m.headId) w.tag(34).string(m.headId);
   if (m.$unknown) w.unknown(m.$unknown);

@@ -170,7 +170,7 @@ export function addClientCommands(program: CliCommand, io: Io): void {
     .description("delete conversations, a session, or all of a user's data")
     .argument("[id...]", "the conversations")
     .option("--session <id>", "this session and its conversations", nonEmpty)
-    .option("--user <id>", "all conversations, sessions and documents of this user", nonEmpty)
+    .option("--user <id>", "all conversations, sessions, documents and attachments of this user", nonEmpty)
     .option("--json", "print each outcome as a line of JSON")
     .examples("turnstore delete weekend order-1042", "turnstore delete --user user-1")
     .hook("preAction", (command) => {
@@ -221,7 +221,7 @@ export function addClientCommands(program: CliCommand, io: Io): void {
     .command("check")
     .description("read the whole store and name what is damaged")
     .option("--tenant <id>", "only this tenant (default: all that the credential reaches)", nonEmpty)
-    .option("--json", "print one damaged conversation or session a line, as JSON")
+    .option("--json", "print each damaged item as a line of JSON")
     .examples("turnstore check", "turnstore check --json | jq -r .conversationId")
     .clientAction(async (client, options) => (await import("./actions/check.js")).check(client, options, io));
 

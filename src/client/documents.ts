@@ -80,8 +80,8 @@ export function documentsOf(calls: Calls, scope: MessageInitShape<typeof Documen
     async put(key, content, { ttlMs, expectedVersion, ...rest } = {}, options = undefined) {
       const value = typeof content === "string" ? new TextEncoder().encode(content) : content;
       const put = { ...rest, key, value, ttl: ttlMs === undefined ? undefined : durationFromMs(ttlMs) };
-      const { version, skipped } = await write([{ put, expectedVersion }], {}, options);
-      return skipped.length > 0 ? undefined : version;
+      const { version, skippedWrites } = await write([{ put, expectedVersion }], {}, options);
+      return skippedWrites.length > 0 ? undefined : version;
     },
     async delete(key, options) {
       await write([{ delete: key }], {}, options);

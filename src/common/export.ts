@@ -88,7 +88,7 @@ export function* conversationLines(whole: WholeExport): Generator<string> {
 
 /** Without its version, which belongs to the store, and its size. */
 const documentJson = (document: Document): string =>
-  toJsonString(DocumentSchema, { ...document, version: 0n, size: 0 });
+  toJsonString(DocumentSchema, { ...document, version: 0n, sizeBytes: 0 });
 
 /** The line of one document of a user or the tenant. */
 export const documentLine = (scope: DocumentScope, document: Document): string =>

@@ -10,7 +10,7 @@ test.each(ways)("a handle reads every page, over %s", async (name, create, port)
   await documents.write(["b", "c"].map((key) => ({ put: { key, value: new Uint8Array(2_000_000) } })));
   const found = await documents.getMany(["a", "b", ...Array.from({ length: 1000 }, (_, at) => `${at}`), "c"]);
   expect([...found.keys()]).toEqual(["a", "b", "c"]);
-  expect(found.get("a")).toMatchObject({ version, metadataJson: "1", size: 2_000_000 });
+  expect(found.get("a")).toMatchObject({ version, metadataJson: "1", sizeBytes: 2_000_000 });
 
   await expect(documents.put("a", "", { expectedVersion: 0n })).rejects.toMatchObject({
     reason: ErrorReason.CONFLICT,

@@ -1,9 +1,10 @@
-import { readFileSync } from "node:fs";
+import { readdirSync, readFileSync } from "node:fs";
 import { expect, test } from "vitest";
 import { projectRoot } from "../support/process.js";
 
-const json = (file: string) => JSON.parse(readFileSync(projectRoot + file, "utf8"));
-const { python, ...released }: Record<string, string[]> = json("test/fixtures/exports.json");
+const read = (file: string) => readFileSync(projectRoot + file, "utf8");
+const json = (file: string) => JSON.parse(read(file));
+const { python, go, ...released } = json("test/fixtures/exports.json");
 const { exports } = json("package.json");
 const generated = await import("../../src/common/api.js");
 
@@ -13,7 +14,7 @@ test("every entry point is listed", () => {
 
 /** Types leave nothing to import, so they are read from the entry point's source. */
 function typesOf(file: string): string[] {
-  const source = readFileSync(projectRoot + file, "utf8");
+  const source = read(file);
   const listed = [...source.matchAll(/^export (type )?\{([^}]*)\}/gm)].flatMap(([, all = "", names]) =>
     names.split(",").map((name) => all + name.trim()),
   );
@@ -35,7 +36,31 @@ test.for([".", "./node"])("%s exports the generated names too, such as Target", 
   expect(names).toEqual(expect.arrayContaining(["Target", ...Object.keys(generated)]));
 });
 
-test("the Python package exports the names that were released, and no others", () => {
-  const source = readFileSync(`${projectRoot}clients/python/turnstore/__init__.py`, "utf8");
-  expect(/__all__ = \[([^\]]*)/.exec(source)[1].match(/\w+/g)).toEqual(python);
+const namesIn = (source: string, pattern: RegExp) =>
+  [...source.matchAll(pattern)].map(([, ...parts]) => parts.filter(Boolean).join("."));
+
+test("each public Python module exports the names that were released, and no others", () => {
+  const folder = "clients/python/turnstore/";
+  const files = readdirSync(projectRoot + folder, { recursive: true, encoding: "utf8" });
+  const modules = files
+    .filter((file) => /^([a-z]\w*\/)*([a-z]\w*|__init__)\.py$/.test(file))
+    .map((file) => {
+      const source = read(folder + file);
+      const listed = /__all__ = \[([^\]]*)/.exec(source)?.[1].match(/\w+/g);
+      const name = `turnstore/${file}`.replace(/(\/__init__)?\.py$/, "").replaceAll("/", ".");
+      return [name, (listed ?? namesIn(source, /^(?:def|class) ([a-zA-Z]\w*)/gm)).sort()];
+    });
+  expect(Object.fromEntries(modules)).toEqual(python);
+});
+
+test("the Go client exports the names and methods that were released, and no others", () => {
+  const folder = "gen/go/turnstore/";
+  const files = readdirSync(projectRoot + folder).filter((file) => /^\w+\.go$/.test(file));
+  const source = files.map((file) => read(folder + file)).join("\n");
+  const groups = namesIn(source, /^(?:var|const) \($(.*?)^\)/gms).join("\n");
+  const names = [
+    ...namesIn(source, /^(?:func|type|var|const) (?:\(\w+ \*?([A-Z]\w*)\) )?([A-Z]\w*)/gm),
+    ...namesIn(groups, /^\t([A-Z]\w*)/gm),
+  ];
+  expect(names.sort()).toEqual(go);
 });

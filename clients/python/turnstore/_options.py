@@ -45,7 +45,7 @@ class AppendOptions(WriteOptions, Placement, total=False):
     documents: Iterable[pb.DocumentWrite]
     head_id: str
     skip_existing: bool
-    rewrites: Iterable[str]
+    original_message_ids: Iterable[str]
 
 
 class Budget(TypedDict, total=False):
@@ -171,7 +171,7 @@ class MessageFields(TypedDict, total=False):
     labels: Mapping[str, str]
 
 
-_LISTS = ("tags", "add_tags", "remove_tags", "pinned_message_ids", "rewrites")
+_LISTS = ("tags", "add_tags", "remove_tags", "pinned_message_ids", "original_message_ids")
 
 
 def check_lists(options: Mapping[str, Any]) -> None:

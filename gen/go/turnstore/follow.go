@@ -24,8 +24,8 @@ type FollowOptions struct {
 	MediaByReference bool
 }
 
-// Snapshot is the active chain at one moment. Do not change it: later snapshots share the messages that are the same.
-type Snapshot struct {
+// ChainSnapshot is the active chain at one moment. Do not change it: later snapshots share its unchanged messages.
+type ChainSnapshot struct {
 	// Messages are oldest first. A live reply is there as far as it has come.
 	Messages []*pb.Message
 	// Older is how many messages of the chain come before these.
@@ -39,10 +39,10 @@ type Snapshot struct {
 // resumes as [Client.Subscribe] does. After a deletion it yields an empty snapshot and, unless it waits, ends.
 func (c *Client) Follow(
 	ctx context.Context, conversationID string, follow FollowOptions, options ...grpc.CallOption,
-) iter.Seq2[Snapshot, error] {
-	return func(yield func(Snapshot, error) bool) {
+) iter.Seq2[ChainSnapshot, error] {
+	return func(yield func(ChainSnapshot, error) bool) {
 		if follow.Limit < 0 {
-			yield(Snapshot{}, invalid("Limit", "expected 0 or more"))
+			yield(ChainSnapshot{}, invalid("Limit", "expected 0 or more"))
 			return
 		}
 		f := follower{client: c, id: conversationID, FollowOptions: follow, options: options}
@@ -54,9 +54,9 @@ func (c *Client) Follow(
 			case again || errors.Is(err, ErrCursorExpired) || (deletedMeanwhile && f.Wait):
 				continue
 			case deletedMeanwhile:
-				yield(Snapshot{}, nil)
+				yield(ChainSnapshot{}, nil)
 			case err != nil:
-				yield(Snapshot{}, err)
+				yield(ChainSnapshot{}, err)
 			}
 			return
 		}
@@ -68,7 +68,7 @@ type follower struct {
 	client  *Client
 	id      string
 	options []grpc.CallOption
-	current Snapshot
+	current ChainSnapshot
 }
 
 // followUntilDeleted calls show after each change, until that returns false or the conversation is gone.
@@ -90,7 +90,7 @@ func (f *follower) followUntilDeleted(ctx context.Context, show func() bool) (ag
 			continue
 		}
 		if endsConversation(frame.GetEvent()) {
-			f.current = Snapshot{}
+			f.current = ChainSnapshot{}
 			return show() && f.Wait, nil
 		}
 		uid := cmp.Or(frame.GetEvent().GetUid(), f.current.UID)
@@ -114,12 +114,12 @@ func (f *follower) read(ctx context.Context) (cursor string, err error) {
 		return "", err
 	}
 	messages := chain.GetMessages()
-	f.current = Snapshot{messages, int(chain.GetChainLength()) - len(messages), chain.GetUid(), chain.GetVersion()}
+	f.current = ChainSnapshot{messages, int(chain.GetChainLength()) - len(messages), chain.GetUid(), chain.GetVersion()}
 	return chain.GetCursor(), nil
 }
 
 // after applies a frame to the chain. It returns false if that needs messages that are not loaded.
-func (s Snapshot) after(frame *pb.SubscribeResponse, limit int) (Snapshot, bool) {
+func (s ChainSnapshot) after(frame *pb.SubscribeResponse, limit int) (ChainSnapshot, bool) {
 	if event := frame.GetEvent(); event != nil {
 		// A read in between may have got ahead of the stream.
 		if event.Version <= s.Version {
@@ -145,7 +145,7 @@ func (s Snapshot) after(frame *pb.SubscribeResponse, limit int) (Snapshot, bool)
 	return s, true
 }
 
-func (s Snapshot) afterEvent(event *pb.Event, limit int) (Snapshot, bool) {
+func (s ChainSnapshot) afterEvent(event *pb.Event, limit int) (ChainSnapshot, bool) {
 	held := s.Messages
 	if event.Kind == pb.EventKind_EVENT_KIND_ERASED {
 		held = nil
@@ -173,7 +173,7 @@ func (s Snapshot) afterEvent(event *pb.Event, limit int) (Snapshot, bool) {
 		messages[index] = cmp.Or(brought[message.Id], message)
 	}
 	excess := max(0, len(messages)-limit)
-	return Snapshot{messages[excess:], older + excess, event.Uid, event.Version}, older == 0 || len(messages) >= limit
+	return ChainSnapshot{messages[excess:], older + excess, event.Uid, event.Version}, older == 0 || len(messages) >= limit
 }
 
 // withDeltas returns a copy of a live reply, with deltas that the server has accepted for it.

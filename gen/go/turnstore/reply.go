@@ -142,8 +142,8 @@ func (r *Reply) ToolArguments(position int, chunk string) error {
 	return r.sender.write(func(log *replyLog) error { return log.addArguments(position, chunk) })
 }
 
-// Sign gives the last part its whole signature, from the provider with this format.
-func (r *Reply) Sign(format pb.Format, signature string) error {
+// Signature gives the last part its whole signature, from the provider with this format.
+func (r *Reply) Signature(format pb.Format, signature string) error {
 	return r.sender.write(func(log *replyLog) error { return log.sign(format, signature) })
 }
 

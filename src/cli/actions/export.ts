@@ -144,7 +144,10 @@ async function* documentJobs(client: Turnstore, scope: DocumentScope): AsyncGene
       client.listDocuments({ scope, pageToken, pageSize: 1000 }),
     )) {
       for (const document of page.documents)
-        yield { size: document.size, run: async () => ({ name, pieces: [documentLine(scope, document)] }) };
+        yield {
+          size: document.sizeBytes,
+          run: async () => ({ name, pieces: [documentLine(scope, document)] }),
+        };
     }
   } catch (error) {
     // A user's token may not read the tenant's documents, so its export goes on without them.

@@ -95,11 +95,11 @@ export async function reindex(client: Turnstore, { tenant }: { tenant?: string }
   const progress = new Progress(io);
   let totals = create(ReindexResponseSchema);
   try {
-    for await (totals of client.admin.reindex({ tenant })) progress.update(totals.conversations);
+    for await (totals of client.admin.reindex({ tenant })) progress.update(totals.indexedConversations);
   } finally {
     progress.clear();
   }
-  const { conversations, messages } = totals;
+  const { indexedConversations: conversations, indexedMessages: messages } = totals;
   printNote(
     io,
     `Indexed ${pluralize(conversations, "conversation")} with ${pluralize(Number(messages), "message")}.`,

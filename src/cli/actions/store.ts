@@ -100,8 +100,8 @@ export async function storeDocument(client: Turnstore, { scope, document }: Scop
   const fromMs = updateTime ? Math.floor(microsOf(updateTime) / 1000) : Date.now();
   const ttl = expireTime && durationFromMs(Math.max(1, Math.ceil(microsOf(expireTime) / 1000) - fromMs));
   const put = { key, value, metadataJson, createTime, updateTime, ttl, ifAbsent: true };
-  const { skipped } = await client.writeDocuments({ scope, writes: [{ put }] });
-  if (skipped.length === 0) return "added";
+  const { skippedWrites } = await client.writeDocuments({ scope, writes: [{ put }] });
+  if (skippedWrites.length === 0) return "added";
   const [stored] = (await client.getDocuments({ scope, keys: [key] })).documents;
   if (stored?.metadataJson === metadataJson && Buffer.compare(stored.value, value) === 0) return "repeated";
   throw new Refusal(`the document key ${JSON.stringify(key)} is in use with other content`);

@@ -32,6 +32,6 @@ export function documentOf(key: string, stored: StoredDocument, value: Uint8Arra
     updateTime: timestampOfMicros(stored.updateUs),
     expireTime: expireMs ? timestampOfMs(expireMs) : undefined,
     metadataJson: stored.metadataJson,
-    size: stored.size,
+    sizeBytes: stored.size,
   };
 }

@@ -45,8 +45,8 @@ function writeToConversation(
     creates: creationOf({ conversationId, create: request.create, mustExist: request.mustExist }),
     async apply(draft) {
       await enforceRuns(draft, run, false);
-      const skipped = await applyDocumentWrites(draft, "writes", request.writes);
-      return () => create(WriteDocumentsResponseSchema, { ...position(draft.head), skipped });
+      const skippedWrites = await applyDocumentWrites(draft, "writes", request.writes);
+      return () => create(WriteDocumentsResponseSchema, { ...position(draft.head), skippedWrites });
     },
   });
 }
@@ -81,7 +81,7 @@ function writeToSpace(
   const recordsOf = (some: string[]): string[] => some.map((key) => space.keys.record(key));
   const conditions = recordsOf(writes.filter(isConditional).flatMap((write) => keyOfWrite(write) ?? []));
   const respond = ({ version, skipped }: { version: number; skipped: number[] }) =>
-    create(WriteDocumentsResponseSchema, { version: BigInt(version), skipped });
+    create(WriteDocumentsResponseSchema, { version: BigInt(version), skippedWrites: skipped });
 
   return space.write(keys.length === writes.length ? keys : undefined, async (write) => {
     const editor = new SpaceEditor(services, space, write);

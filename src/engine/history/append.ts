@@ -107,7 +107,7 @@ export function prepareAppend(
       );
       if (added.length > 0) checkTakesMessages(draft);
       if (fields) await keepProviderFields(draft, fields);
-      const copies = await describeRewrites(draft.tree, messages, request.rewrites);
+      const copies = await describeRewrites(draft.tree, messages, request.originalMessageIds);
       const places = skipped && unskipped([...messages.keys()]);
       const records = await new MessageInserter(draft)
         .insertAll(unskipped(copies.messages), (index) => fieldOf(places?.[index] ?? index), copies.optionsOf)

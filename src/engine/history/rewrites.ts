@@ -9,18 +9,18 @@ interface Rewritten {
   optionsOf?: (message: Message) => InsertOptions;
 }
 
-/** Gives each assistant message that `rewrites` names an original for the model and usage of that original. */
+/** Gives each assistant message that has an original the model and usage of that original. */
 export async function describeRewrites(
   tree: Tree,
   given: readonly Message[],
-  rewrites: readonly string[],
+  originalIds: readonly string[],
 ): Promise<Rewritten> {
-  if (rewrites.length === 0) return { messages: given };
+  if (originalIds.length === 0) return { messages: given };
   const messages = [...given];
   const responses = [...given.entries()].filter(([, { role }]) => role === Role.ASSISTANT);
   const counted = new Set<Message>();
-  for (const [index, id] of rewrites.entries()) {
-    const field = `rewrites[${index}]`;
+  for (const [index, id] of originalIds.entries()) {
+    const field = `original_message_ids[${index}]`;
     const response = responses[index];
     if (!response) throw invalid(field, `the request has only ${responses.length} assistant messages`);
     if (id === "") continue;

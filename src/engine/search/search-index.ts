@@ -80,7 +80,10 @@ export class SearchIndex {
     for (let done = false; !done; signal.throwIfAborted()) {
       done = await endsWithin(PROGRESS_MS, rebuilt);
       const { conversations = 0, messages = 0 } = (await this.#sink.totals(tenant)) ?? {};
-      yield create(ReindexResponseSchema, { conversations, messages: BigInt(messages) });
+      yield create(ReindexResponseSchema, {
+        indexedConversations: conversations,
+        indexedMessages: BigInt(messages),
+      });
     }
   }
 

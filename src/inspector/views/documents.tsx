@@ -70,7 +70,7 @@ export function DocumentsView({ conversation }: ViewProps): VNode {
               label={
                 <>
                   <code>{document.key}</code>
-                  <span>{bytes(document.size)}</span>
+                  <span>{bytes(document.sizeBytes)}</span>
                   <time class="wide-only">{clockTime(document.updateTime)}</time>
                 </>
               }
@@ -105,7 +105,7 @@ interface DocumentProps {
 }
 
 function DocumentBody({ conversation, document }: DocumentProps): VNode {
-  const { key, size, version, metadataJson } = document;
+  const { key, sizeBytes, version, metadataJson } = document;
   const readValue = async (signal?: AbortSignal) => {
     const request = { scope: { conversationId: conversation.id }, keys: [key] };
     const [found] = (await connection.client.getDocuments(request, { signal })).documents;
@@ -114,7 +114,7 @@ function DocumentBody({ conversation, document }: DocumentProps): VNode {
   };
   const { value: shown, error } = useRead(
     async (signal) => {
-      if (size > largestShown) return { note: "Too large to show here." };
+      if (sizeBytes > largestShown) return { note: "Too large to show here." };
       const text = textOf(await readValue(signal));
       return { text, note: text === undefined ? "Binary data." : "Empty." };
     },

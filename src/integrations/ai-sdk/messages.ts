@@ -230,11 +230,11 @@ export async function save(
     if (next) {
       const written = await relinkMessages([next, ...later], storingFiles(client, target, stored));
       const json = JSON.stringify({ messages: written });
-      const rewrites = replaced.length > 0 ? originalsOf(written, replaced) : [];
+      const originalMessageIds = replaced.length > 0 ? originalsOf(written, replaced) : [];
       await client.append({
         ...write,
         provider: { ...AS_UI, json, ...under(parentId) },
-        rewrites,
+        originalMessageIds,
       });
     } else if (displaced) {
       await client.setHead({ conversationId, runId, expectedHeadId: headId, messageId: parentId });

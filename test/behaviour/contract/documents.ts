@@ -43,8 +43,8 @@ export function documents(it) {
       expect(await docs.get("a")).toEqual([]);
       const first = await docs.write([put("a", LARGE), put("b", "", { metadataJson: "[1]" }), put("c/1")]);
       expect(await docs.get("b", "nothing", "a")).toMatchObject([
-        { key: "b", size: 0, metadataJson: "[1]", version: first.version },
-        { key: "a", size: LARGE.length, version: first.version },
+        { key: "b", sizeBytes: 0, metadataJson: "[1]", version: first.version },
+        { key: "a", sizeBytes: LARGE.length, version: first.version },
       ]);
       clock.advance(SECOND);
       const second = await docs.write([put("c/2"), { deletePrefix: "c/" }, put("c/3"), put("a", "small")]);
@@ -52,7 +52,7 @@ export function documents(it) {
       expect(second.version).toBeGreaterThan(first.version);
       expect(await docs.all()).toEqual({ a: "small", b: LARGE, "c/3": "c/3" });
       const [a, b] = await docs.list({ keysOnly: true });
-      expect([b.value.length, b.size, b.metadataJson]).toEqual([0, LARGE.length, ""]);
+      expect([b.value.length, b.sizeBytes, b.metadataJson]).toEqual([0, LARGE.length, ""]);
       expect(ms(a.updateTime)).toBe(clock.now());
       expect(a.createTime && ms(a.createTime)).toBe(
         docs.scope.conversationId ? undefined : clock.now() - SECOND,
@@ -102,7 +102,7 @@ export function documents(it) {
       const stale = docs.write([put("b"), { ...put("a", "lost"), expectedVersion: 0n }]);
       expect((await refused(stale, "CONFLICT", "writes[1].expected_version")).version).toBe(version);
       const once = (key: string, text: string) => put(key, text, { ifAbsent: true });
-      expect((await docs.write([once("a", "no"), once("c", "yes"), once("c", "no")])).skipped).toEqual([
+      expect((await docs.write([once("a", "no"), once("c", "yes"), once("c", "no")])).skippedWrites).toEqual([
         0, 2,
       ]);
       expect(await docs.all()).toEqual({ a: "a", c: "yes" });
@@ -254,7 +254,7 @@ export function documents(it) {
     clock.advance(10 * SECOND);
     expect(await behind.get("read")).toHaveLength(1);
     expect([await docs.get("read"), await behind.get("read")]).toEqual([[], []]);
-    expect((await docs.write([put("taken", "anew", { ifAbsent: true })])).skipped).toEqual([]);
+    expect((await docs.write([put("taken", "anew", { ifAbsent: true })])).skippedWrites).toEqual([]);
     expect((await api.sweep({})).expiredDocuments).toBe(1);
     expect(await docs.all()).toEqual({ kept: "kept", taken: "anew" });
   });

@@ -161,11 +161,23 @@ export function usage(it) {
     const described = { model: "m", finishReason: "stop", usage: { outputTokens: 5n } };
     await chat.add([user("u", { id: "u" }), assistant("first", { id: "a", ...described })]);
     const messages = [assistant("new", { id: "b", parentId: "u" }), assistant("again", { id: "c" })];
-    await refused(chat.append({ messages, rewrites: ["none"] }), "MESSAGE_NOT_FOUND", "rewrites[0]");
-    await refused(chat.append({ messages, rewrites: ["", "a", "a"] }), "INVALID_ARGUMENT", "rewrites[2]");
+    await refused(
+      chat.append({ messages, originalMessageIds: ["none"] }),
+      "MESSAGE_NOT_FOUND",
+      "original_message_ids[0]",
+    );
+    await refused(
+      chat.append({ messages, originalMessageIds: ["", "a", "a"] }),
+      "INVALID_ARGUMENT",
+      "original_message_ids[2]",
+    );
     const billed = [assistant("billed", described)];
-    await refused(chat.append({ messages: billed, rewrites: ["a"] }), "INVALID_ARGUMENT", "rewrites[0]");
-    await chat.append({ messages, rewrites: ["", "a"] });
+    await refused(
+      chat.append({ messages: billed, originalMessageIds: ["a"] }),
+      "INVALID_ARGUMENT",
+      "original_message_ids[0]",
+    );
+    await chat.append({ messages, originalMessageIds: ["", "a"] });
     expect((await chat.message("b")).usage).toBeUndefined();
     expect(await chat.message("c")).toMatchObject(described);
     expect((await chat.get()).usage).toMatchObject({ outputTokens: 5n, responses: 1 });

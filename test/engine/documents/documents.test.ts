@@ -53,7 +53,7 @@ test("a conversation's put is one commit and no read, and its latest is one scan
   ]);
   const latest = () => api.listDocuments({ scope: inChat, prefix: "c/", reverse: true, pageSize: 1 });
   expect(await cost(latest)).toEqual(["read", "read", "scan"]);
-  expect((await latest()).documents).toMatchObject([{ key: "c/3000", size: 6 }]);
+  expect((await latest()).documents).toMatchObject([{ key: "c/3000", sizeBytes: 6 }]);
 });
 
 test("the longest key, user and tenant fit the store's keys", () => {

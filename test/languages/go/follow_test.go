@@ -19,7 +19,7 @@ func TestAFollowedChainEqualsAReadAfterEveryChange(t *testing.T) {
 		f := setUp(t)
 		next, stop := iter.Pull2(f.client.Follow(f.ctx, f.id, turnstore.FollowOptions{Limit: limit, Wait: true}))
 		defer stop()
-		var shown turnstore.Snapshot
+		var shown turnstore.ChainSnapshot
 		// A snapshot that never comes to equal the read ends with the context's error.
 		catchUp := func() {
 			chain, _ := f.client.GetChain(f.ctx, &pb.GetChainRequest{ConversationId: f.id, Limit: uint32(limit)})

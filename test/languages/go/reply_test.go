@@ -38,7 +38,7 @@ func TestAReplyStoresItsPartsThoughResponsesAreLost(t *testing.T) {
 	f.proxy.loseNextResponse()
 	reply := must(f.client.StartReply(f.ctx, f.ask("hi")))
 	f.proxy.loseNextResponse()
-	f.is(errors.Join(reply.Reasoning("h"), reply.Reasoning("m"), reply.Sign(pb.Format_FORMAT_ANTHROPIC, "sig")), nil)
+	f.is(errors.Join(reply.Reasoning("h"), reply.Reasoning("m"), reply.Signature(pb.Format_FORMAT_ANTHROPIC, "sig")), nil)
 	f.is(errors.Join(reply.Reasoning("more"), reply.Flush()), nil)
 	// A byte at a time cuts the characters, and makes several batches.
 	text := strings.Repeat("é😀", 400)

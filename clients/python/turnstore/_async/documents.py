@@ -64,7 +64,7 @@ class AsyncDocumentMethods(AsyncConnection):
         response = await self.write_documents(
             scope, [pb.DocumentWrite(put=put, expected_version=expected_version)]
         )
-        return None if response.skipped else response.version
+        return None if response.skipped_writes else response.version
 
     async def delete_document(self, scope: pb.DocumentScope, key: str) -> None:
         await self.write_documents(scope, [pb.DocumentWrite(delete=key)])

@@ -217,7 +217,8 @@ func (x *CheckResponse) GetCheckedAttachments() uint32 {
 	return 0
 }
 
-// A damaged conversation or session.
+// Something that is damaged. If none of the ids is set, it is the tenant's
+// ledger of spend.
 type Damage struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// The tenant that it belongs to.
@@ -228,7 +229,7 @@ type Damage struct {
 	SessionId string `protobuf:"bytes,3,opt,name=session_id,json=sessionId,proto3" json:"session_id,omitempty"`
 	// The first fault found in it.
 	Cause string `protobuf:"bytes,4,opt,name=cause,proto3" json:"cause,omitempty"`
-	// Set if it is a user's documents. Empty: the tenant's own.
+	// Set if it is documents: the user whose they are, or empty for the tenant's.
 	DocumentsUserId *string `protobuf:"bytes,5,opt,name=documents_user_id,json=documentsUserId,proto3,oneof" json:"documents_user_id,omitempty"`
 	// The attachment, if it is one. Uploading the file again repairs it.
 	AttachmentId  string `protobuf:"bytes,20,opt,name=attachment_id,json=attachmentId,proto3" json:"attachment_id,omitempty"`
@@ -311,8 +312,8 @@ func (x *Damage) GetAttachmentId() string {
 // Asks for a new search index.
 type ReindexRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// Default: the caller's tenant or, for the operator, all of them. Only that
-	// last replaces the index's tables too, and leaves hits missing meanwhile.
+	// Default: the caller's tenant or, for the operator, all of them. A rebuild of
+	// all tenants also replaces the index's tables, so hits are missing meanwhile.
 	Tenant        string `protobuf:"bytes,1,opt,name=tenant,proto3" json:"tenant,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -359,11 +360,11 @@ func (x *ReindexRequest) GetTenant() string {
 type ReindexResponse struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Conversations indexed so far.
-	Conversations uint32 `protobuf:"varint,1,opt,name=conversations,proto3" json:"conversations,omitempty"`
+	IndexedConversations uint32 `protobuf:"varint,1,opt,name=indexed_conversations,json=indexedConversations,proto3" json:"indexed_conversations,omitempty"`
 	// Their messages.
-	Messages      uint64 `protobuf:"varint,2,opt,name=messages,proto3" json:"messages,omitempty"`
-	unknownFields protoimpl.UnknownFields
-	sizeCache     protoimpl.SizeCache
+	IndexedMessages uint64 `protobuf:"varint,2,opt,name=indexed_messages,json=indexedMessages,proto3" json:"indexed_messages,omitempty"`
+	unknownFields   protoimpl.UnknownFields
+	sizeCache       protoimpl.SizeCache
 }
 
 func (x *ReindexResponse) Reset() {
@@ -396,16 +397,16 @@ func (*ReindexResponse) Descriptor() ([]byte, []int) {
 	return file_turnstore_v1_admin_service_proto_rawDescGZIP(), []int{4}
 }
 
-func (x *ReindexResponse) GetConversations() uint32 {
+func (x *ReindexResponse) GetIndexedConversations() uint32 {
 	if x != nil {
-		return x.Conversations
+		return x.IndexedConversations
 	}
 	return 0
 }
 
-func (x *ReindexResponse) GetMessages() uint64 {
+func (x *ReindexResponse) GetIndexedMessages() uint64 {
 	if x != nil {
-		return x.Messages
+		return x.IndexedMessages
 	}
 	return 0
 }
@@ -967,10 +968,10 @@ const file_turnstore_v1_admin_service_proto_rawDesc = "" +
 	"\rattachment_id\x18\x14 \x01(\tR\fattachmentIdB\x14\n" +
 	"\x12_documents_user_id\"(\n" +
 	"\x0eReindexRequest\x12\x16\n" +
-	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"S\n" +
-	"\x0fReindexResponse\x12$\n" +
-	"\rconversations\x18\x01 \x01(\rR\rconversations\x12\x1a\n" +
-	"\bmessages\x18\x02 \x01(\x04R\bmessages\"\xe9\x01\n" +
+	"\x06tenant\x18\x01 \x01(\tR\x06tenant\"q\n" +
+	"\x0fReindexResponse\x123\n" +
+	"\x15indexed_conversations\x18\x01 \x01(\rR\x14indexedConversations\x12)\n" +
+	"\x10indexed_messages\x18\x02 \x01(\x04R\x0findexedMessages\"\xe9\x01\n" +
 	"\x06ApiKey\x12\x0e\n" +
 	"\x02id\x18\x01 \x01(\tR\x02id\x12\x16\n" +
 	"\x06tenant\x18\x02 \x01(\tR\x06tenant\x12)\n" +

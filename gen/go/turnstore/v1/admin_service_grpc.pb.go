@@ -37,9 +37,9 @@ type AdminServiceClient interface {
 	// Reads every record of a tenant and names what is damaged. A conversation
 	// whose head is missing is marked as damaged, so that it can be deleted.
 	Check(ctx context.Context, in *CheckRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[CheckResponse], error)
-	// Builds the search index anew, and ends when it is whole. If replicas have
-	// an index each, this is the one that takes the call. With search off:
-	// UNSUPPORTED.
+	// Builds the search index anew, and ends when it is whole. If each replica has
+	// its own index, only the replica that takes the call rebuilds. With search
+	// off: UNSUPPORTED.
 	Reindex(ctx context.Context, in *ReindexRequest, opts ...grpc.CallOption) (grpc.ServerStreamingClient[ReindexResponse], error)
 	// Makes an API key, which works at once on every replica. With auth off:
 	// UNSUPPORTED.
@@ -159,9 +159,9 @@ type AdminServiceServer interface {
 	// Reads every record of a tenant and names what is damaged. A conversation
 	// whose head is missing is marked as damaged, so that it can be deleted.
 	Check(*CheckRequest, grpc.ServerStreamingServer[CheckResponse]) error
-	// Builds the search index anew, and ends when it is whole. If replicas have
-	// an index each, this is the one that takes the call. With search off:
-	// UNSUPPORTED.
+	// Builds the search index anew, and ends when it is whole. If each replica has
+	// its own index, only the replica that takes the call rebuilds. With search
+	// off: UNSUPPORTED.
 	Reindex(*ReindexRequest, grpc.ServerStreamingServer[ReindexResponse]) error
 	// Makes an API key, which works at once on every replica. With auth off:
 	// UNSUPPORTED.

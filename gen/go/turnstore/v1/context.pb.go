@@ -220,10 +220,10 @@ type GetContextRequest struct {
 	// If no tool definitions are stored in this format, convert the functions
 	// among those of another. Default: they are left out, with a note.
 	ConvertTools bool `protobuf:"varint,17,opt,name=convert_tools,json=convertTools,proto3" json:"convert_tools,omitempty"`
-	// Be sent only what is new: the response has `pieces` in place of `json`. Give
-	// the last response's context_id, or the empty string the first time. An id
-	// serves once, on the replica that gave it. With any other, every piece is
-	// sent. Default: the response has `json`.
+	// Asks for only what is new: the response has `pieces` in place of `json`.
+	// Give the last response's context_id, or the empty string the first time. An
+	// id works once, on the replica that gave it. With any other id, every piece
+	// is sent. Default: the response has `json`.
 	PreviousContextId *string `protobuf:"bytes,18,opt,name=previous_context_id,json=previousContextId,proto3,oneof" json:"previous_context_id,omitempty"`
 	unknownFields     protoimpl.UnknownFields
 	sizeCache         protoimpl.SizeCache
@@ -424,8 +424,8 @@ type GetContextResponse struct {
 	// With previous_context_id. Replace each copy with the pieces that it names,
 	// and keep that list for the next response. Joined, it is `json`.
 	Pieces []*ContextPiece `protobuf:"bytes,11,rep,name=pieces,proto3" json:"pieces,omitempty"`
-	// Names that list. Empty if the response has `json`, as it does for a
-	// conversation that does not exist yet.
+	// Pass it as the next request's previous_context_id. Empty if the response has
+	// `json`, as it does for a conversation that does not exist yet.
 	ContextId     string `protobuf:"bytes,12,opt,name=context_id,json=contextId,proto3" json:"context_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -548,7 +548,7 @@ func (x *GetContextResponse) GetContextId() string {
 // One new piece of a context's text, or a run of the previous context's pieces.
 type ContextPiece struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
-	// A new piece. Empty in a copy.
+	// A new piece: a stretch of JSON text, not valid JSON alone. Empty in a copy.
 	Json string `protobuf:"bytes,1,opt,name=json,proto3" json:"json,omitempty"`
 	// The first piece to copy, counted from 0.
 	CopyFrom uint32 `protobuf:"varint,2,opt,name=copy_from,json=copyFrom,proto3" json:"copy_from,omitempty"`

@@ -483,7 +483,7 @@ type ListConversationsRequest struct {
 	Order ConversationOrder `protobuf:"varint,7,opt,name=order,proto3,enum=turnstore.v1.ConversationOrder" json:"order,omitempty"`
 	// Only the direct branches of the conversation with this id.
 	BranchedFrom string `protobuf:"bytes,8,opt,name=branched_from,json=branchedFrom,proto3" json:"branched_from,omitempty"`
-	// Only those with all of these tags. At most 64.
+	// Only those with all of these tags, and with `tag` if that is set. At most 64.
 	Tags []string `protobuf:"bytes,9,rep,name=tags,proto3" json:"tags,omitempty"`
 	// Leave out provider_fields, which can be 1 MiB for each conversation.
 	Light         bool `protobuf:"varint,10,opt,name=light,proto3" json:"light,omitempty"`
@@ -967,7 +967,7 @@ type AppendRequest struct {
 	// of this request, in order, or "" for a new one. The copy takes the model,
 	// finish reason and usage of its original, and that usage is not counted
 	// again. Unknown: MESSAGE_NOT_FOUND.
-	Rewrites []string `protobuf:"bytes,15,rep,name=rewrites,proto3" json:"rewrites,omitempty"`
+	OriginalMessageIds []string `protobuf:"bytes,15,rep,name=original_message_ids,json=originalMessageIds,proto3" json:"original_message_ids,omitempty"`
 	// Writes to the conversation's documents, as in WriteDocuments, in the same
 	// commit. At most 1,000.
 	Documents []*DocumentWrite `protobuf:"bytes,21,rep,name=documents,proto3" json:"documents,omitempty"`
@@ -1113,9 +1113,9 @@ func (x *AppendRequest) GetSkipExisting() bool {
 	return false
 }
 
-func (x *AppendRequest) GetRewrites() []string {
+func (x *AppendRequest) GetOriginalMessageIds() []string {
 	if x != nil {
-		return x.Rewrites
+		return x.OriginalMessageIds
 	}
 	return nil
 }
@@ -4827,7 +4827,8 @@ func (x *ExportConversationResponse) GetAttachmentChunk() *AttachmentChunk {
 	return nil
 }
 
-// One frame of an import. All but `messages` are read from the first frame.
+// One frame of an import. All but `messages`, `documents` and
+// `attachment_chunk` are read from the first frame.
 type ImportConversationRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
 	// Required. Its times, usage totals and origin are kept when given.
@@ -5201,7 +5202,7 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\x15deleted_conversations\x18\x01 \x01(\rR\x14deletedConversations\x12)\n" +
 	"\x10deleted_sessions\x18\x02 \x01(\rR\x0fdeletedSessions\x12+\n" +
 	"\x11deleted_documents\x18\x03 \x01(\rR\x10deletedDocuments\x12/\n" +
-	"\x13deleted_attachments\x18\x14 \x01(\rR\x12deletedAttachments\"\xe2\x06\n" +
+	"\x13deleted_attachments\x18\x14 \x01(\rR\x12deletedAttachments\"\xf8\x06\n" +
 	"\rAppendRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12\x1d\n" +
 	"\n" +
@@ -5220,8 +5221,8 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\rstate_changes\x18\f \x03(\v2\x19.turnstore.v1.StateChangeR\fstateChanges\x12/\n" +
 	"\x05lease\x18\r \x01(\v2\x19.google.protobuf.DurationR\x05lease\x12+\n" +
 	"\x05reply\x18\x0e \x01(\v2\x15.turnstore.v1.MessageR\x05reply\x12#\n" +
-	"\rskip_existing\x18\x14 \x01(\bR\fskipExisting\x12\x1a\n" +
-	"\brewrites\x18\x0f \x03(\tR\brewrites\x129\n" +
+	"\rskip_existing\x18\x14 \x01(\bR\fskipExisting\x120\n" +
+	"\x14original_message_ids\x18\x0f \x03(\tR\x12originalMessageIds\x129\n" +
 	"\tdocuments\x18\x15 \x03(\v2\x1b.turnstore.v1.DocumentWriteR\tdocuments\x12\x1c\n" +
 	"\ahead_id\x18\x16 \x01(\tH\x03R\x06headId\x88\x01\x01B\x13\n" +
 	"\x11_expected_head_idB\x13\n" +

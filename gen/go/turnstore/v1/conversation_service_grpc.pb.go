@@ -66,11 +66,12 @@ type ConversationServiceClient interface {
 	ListConversations(ctx context.Context, in *ListConversationsRequest, opts ...grpc.CallOption) (*ListConversationsResponse, error)
 	// Hides a conversation at once, a damaged one too. The sweeper frees it.
 	DeleteConversation(ctx context.Context, in *DeleteConversationRequest, opts ...grpc.CallOption) (*DeleteConversationResponse, error)
-	// Deletes all conversations and sessions of a user or of the tenant. Atomic
-	// for each conversation, and safe to repeat.
+	// Deletes all conversations, sessions, documents and attachments of a user or
+	// of the tenant. Atomic for each conversation, and safe to repeat.
 	Purge(ctx context.Context, in *PurgeRequest, opts ...grpc.CallOption) (*PurgeResponse, error)
-	// Commits messages and state changes at once, creating the conversation if
-	// it is missing. Writers with no precondition all succeed, in some order.
+	// Commits messages, state changes and documents at once, creating the
+	// conversation if it is missing. Writers with no precondition all succeed, in
+	// some order.
 	Append(ctx context.Context, in *AppendRequest, opts ...grpc.CallOption) (*AppendResponse, error)
 	// Extends or finishes a streaming message.
 	AppendDelta(ctx context.Context, in *AppendDeltaRequest, opts ...grpc.CallOption) (*AppendDeltaResponse, error)
@@ -463,11 +464,12 @@ type ConversationServiceServer interface {
 	ListConversations(context.Context, *ListConversationsRequest) (*ListConversationsResponse, error)
 	// Hides a conversation at once, a damaged one too. The sweeper frees it.
 	DeleteConversation(context.Context, *DeleteConversationRequest) (*DeleteConversationResponse, error)
-	// Deletes all conversations and sessions of a user or of the tenant. Atomic
-	// for each conversation, and safe to repeat.
+	// Deletes all conversations, sessions, documents and attachments of a user or
+	// of the tenant. Atomic for each conversation, and safe to repeat.
 	Purge(context.Context, *PurgeRequest) (*PurgeResponse, error)
-	// Commits messages and state changes at once, creating the conversation if
-	// it is missing. Writers with no precondition all succeed, in some order.
+	// Commits messages, state changes and documents at once, creating the
+	// conversation if it is missing. Writers with no precondition all succeed, in
+	// some order.
 	Append(context.Context, *AppendRequest) (*AppendResponse, error)
 	// Extends or finishes a streaming message.
 	AppendDelta(context.Context, *AppendDeltaRequest) (*AppendDeltaResponse, error)

@@ -106,8 +106,8 @@ type Document struct {
 	ExpireTime *timestamppb.Timestamp `protobuf:"bytes,6,opt,name=expire_time,json=expireTime,proto3" json:"expire_time,omitempty"`
 	// Any JSON, as it was put.
 	MetadataJson string `protobuf:"bytes,7,opt,name=metadata_json,json=metadataJson,proto3" json:"metadata_json,omitempty"`
-	// The value's length in bytes.
-	Size          uint32 `protobuf:"varint,8,opt,name=size,proto3" json:"size,omitempty"`
+	// The value's length, also in a list with keys_only.
+	SizeBytes     uint32 `protobuf:"varint,8,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
 }
@@ -191,9 +191,9 @@ func (x *Document) GetMetadataJson() string {
 	return ""
 }
 
-func (x *Document) GetSize() uint32 {
+func (x *Document) GetSizeBytes() uint32 {
 	if x != nil {
-		return x.Size
+		return x.SizeBytes
 	}
 	return 0
 }
@@ -439,7 +439,7 @@ const file_turnstore_v1_document_proto_rawDesc = "" +
 	"\rDocumentScope\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12\x17\n" +
 	"\auser_id\x18\x02 \x01(\tR\x06userId\x12\x16\n" +
-	"\x06tenant\x18\x03 \x01(\bR\x06tenant\"\xbc\x02\n" +
+	"\x06tenant\x18\x03 \x01(\bR\x06tenant\"\xc7\x02\n" +
 	"\bDocument\x12\x10\n" +
 	"\x03key\x18\x01 \x01(\tR\x03key\x12\x14\n" +
 	"\x05value\x18\x02 \x01(\fR\x05value\x12\x18\n" +
@@ -450,8 +450,9 @@ const file_turnstore_v1_document_proto_rawDesc = "" +
 	"updateTime\x12;\n" +
 	"\vexpire_time\x18\x06 \x01(\v2\x1a.google.protobuf.TimestampR\n" +
 	"expireTime\x12#\n" +
-	"\rmetadata_json\x18\a \x01(\tR\fmetadataJson\x12\x12\n" +
-	"\x04size\x18\b \x01(\rR\x04size\"\xe5\x01\n" +
+	"\rmetadata_json\x18\a \x01(\tR\fmetadataJson\x12\x1d\n" +
+	"\n" +
+	"size_bytes\x18\b \x01(\rR\tsizeBytes\"\xe5\x01\n" +
 	"\rDocumentWrite\x12+\n" +
 	"\x03put\x18\x01 \x01(\v2\x19.turnstore.v1.DocumentPutR\x03put\x12\x1b\n" +
 	"\x06delete\x18\x02 \x01(\tH\x00R\x06delete\x88\x01\x01\x12(\n" +

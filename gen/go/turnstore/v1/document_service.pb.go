@@ -150,10 +150,10 @@ type WriteDocumentsResponse struct {
 	// the conversation's.
 	Version uint64 `protobuf:"varint,1,opt,name=version,proto3" json:"version,omitempty"`
 	// The index in `writes` of each put that if_absent skipped.
-	Skipped []uint32 `protobuf:"varint,2,rep,packed,name=skipped,proto3" json:"skipped,omitempty"`
-	// The conversation's uid.
+	SkippedWrites []uint32 `protobuf:"varint,2,rep,packed,name=skipped_writes,json=skippedWrites,proto3" json:"skipped_writes,omitempty"`
+	// The conversation's uid. Empty in the other scopes.
 	Uid string `protobuf:"bytes,3,opt,name=uid,proto3" json:"uid,omitempty"`
-	// The conversation's head.
+	// The conversation's head. Empty in the other scopes.
 	HeadId        string `protobuf:"bytes,4,opt,name=head_id,json=headId,proto3" json:"head_id,omitempty"`
 	unknownFields protoimpl.UnknownFields
 	sizeCache     protoimpl.SizeCache
@@ -196,9 +196,9 @@ func (x *WriteDocumentsResponse) GetVersion() uint64 {
 	return 0
 }
 
-func (x *WriteDocumentsResponse) GetSkipped() []uint32 {
+func (x *WriteDocumentsResponse) GetSkippedWrites() []uint32 {
 	if x != nil {
-		return x.Skipped
+		return x.SkippedWrites
 	}
 	return nil
 }
@@ -683,10 +683,10 @@ const file_turnstore_v1_document_service_proto_rawDesc = "" +
 	"must_exist\x18\t \x01(\bR\tmustExistB\x13\n" +
 	"\x11_expected_head_idB\x13\n" +
 	"\x11_expected_versionB\x0f\n" +
-	"\r_expected_uid\"w\n" +
+	"\r_expected_uid\"\x84\x01\n" +
 	"\x16WriteDocumentsResponse\x12\x18\n" +
-	"\aversion\x18\x01 \x01(\x04R\aversion\x12\x18\n" +
-	"\askipped\x18\x02 \x03(\rR\askipped\x12\x10\n" +
+	"\aversion\x18\x01 \x01(\x04R\aversion\x12%\n" +
+	"\x0eskipped_writes\x18\x02 \x03(\rR\rskippedWrites\x12\x10\n" +
 	"\x03uid\x18\x03 \x01(\tR\x03uid\x12\x17\n" +
 	"\ahead_id\x18\x04 \x01(\tR\x06headId\"{\n" +
 	"\x13GetDocumentsRequest\x121\n" +

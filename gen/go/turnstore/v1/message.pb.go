@@ -194,7 +194,7 @@ type Message struct {
 	// Feedback and flags, such as `rating: up`. At most 32. A key is an id, and a
 	// value is at most 1 KiB.
 	Labels map[string]string `protobuf:"bytes,18,rep,name=labels,proto3" json:"labels,omitempty" protobuf_key:"bytes,1,opt,name=key" protobuf_val:"bytes,2,opt,name=value"`
-	// RedactMessage has replaced its content or, if it has no parts, deleted it.
+	// True once RedactMessage has replaced or deleted its content.
 	Redacted bool `protobuf:"varint,19,opt,name=redacted,proto3" json:"redacted,omitempty"`
 	// When it was last redacted.
 	RedactTime *timestamppb.Timestamp `protobuf:"bytes,20,opt,name=redact_time,json=redactTime,proto3" json:"redact_time,omitempty"`
@@ -850,7 +850,7 @@ type Media struct {
 	TokenCount uint32 `protobuf:"varint,6,opt,name=token_count,json=tokenCount,proto3" json:"token_count,omitempty"`
 	// The attachment's size. Set by the server.
 	SizeBytes uint32 `protobuf:"varint,8,opt,name=size_bytes,json=sizeBytes,proto3" json:"size_bytes,omitempty"`
-	// The attachment was written as `data`, and reads so without
+	// True if the attachment was written as `data`. It reads back as `data` without
 	// `media_by_reference`.
 	WrittenInline bool `protobuf:"varint,9,opt,name=written_inline,json=writtenInline,proto3" json:"written_inline,omitempty"`
 	unknownFields protoimpl.UnknownFields

@@ -26,7 +26,7 @@ const (
 type SearchOrder int32
 
 const (
-	// The default.
+	// The best first or, with no query, the newest.
 	SearchOrder_SEARCH_ORDER_UNSPECIFIED SearchOrder = 0
 	// The best match first. A write between two pages can change the ranks, so
 	// that a hit comes twice or not at all.

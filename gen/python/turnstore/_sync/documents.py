@@ -65,7 +65,7 @@ class DocumentMethods(Connection):
         response = self.write_documents(
             scope, [pb.DocumentWrite(put=put, expected_version=expected_version)]
         )
-        return None if response.skipped else response.version
+        return None if response.skipped_writes else response.version
 
     def delete_document(self, scope: pb.DocumentScope, key: str) -> None:
         self.write_documents(scope, [pb.DocumentWrite(delete=key)])

@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n turnstore/v1/admin_service.proto\x12\x0cturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x1e\n\x0c\x43heckRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"\xc1\x01\n\rCheckResponse\x12%\n\x07\x64\x61maged\x18\x01 \x03(\x0b\x32\x14.turnstore.v1.Damage\x12\x1d\n\x15\x63hecked_conversations\x18\x02 \x01(\r\x12\x18\n\x10\x63hecked_messages\x18\x03 \x01(\x04\x12\x18\n\x10\x63hecked_sessions\x18\x04 \x01(\r\x12\x19\n\x11\x63hecked_documents\x18\x05 \x01(\x04\x12\x1b\n\x13\x63hecked_attachments\x18\x14 \x01(\r\"\xa1\x01\n\x06\x44\x61mage\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x17\n\x0f\x63onversation_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x1e\n\x11\x64ocuments_user_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x15\n\rattachment_id\x18\x14 \x01(\tB\x14\n\x12_documents_user_id\" \n\x0eReindexRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\":\n\x0fReindexResponse\x12\x15\n\rconversations\x18\x01 \x01(\r\x12\x10\n\x08messages\x18\x02 \x01(\x04\"\xb9\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12#\n\x04role\x18\x03 \x01(\x0e\x32\x15.turnstore.v1.KeyRole\x12\x0c\n\x04name\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"}\n\x10\x43reateKeyRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12#\n\x04role\x18\x02 \x01(\x0e\x32\x15.turnstore.v1.KeyRole\x12\x0c\n\x04name\x18\x03 \x01(\t\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"E\n\x11\x43reateKeyResponse\x12!\n\x03key\x18\x01 \x01(\x0b\x32\x14.turnstore.v1.ApiKey\x12\r\n\x05token\x18\x02 \x01(\t\"H\n\x0fListKeysRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"d\n\x10ListKeysResponse\x12\"\n\x04keys\x18\x01 \x03(\x0b\x32\x14.turnstore.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x61maged_ids\x18\x03 \x03(\t\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"\x13\n\x11RevokeKeyResponse\"\x0f\n\rBackupRequest\"<\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\x0c*^\n\x07KeyRole\x12\x18\n\x14KEY_ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rKEY_ROLE_READ\x10\x01\x12\x12\n\x0eKEY_ROLE_WRITE\x10\x02\x12\x12\n\x0eKEY_ROLE_ADMIN\x10\x03\x32\xde\x03\n\x0c\x41\x64minService\x12G\n\x05\x43heck\x12\x1a.turnstore.v1.CheckRequest\x1a\x1b.turnstore.v1.CheckResponse\"\x03\x90\x02\x02\x30\x01\x12M\n\x07Reindex\x12\x1c.turnstore.v1.ReindexRequest\x1a\x1d.turnstore.v1.ReindexResponse\"\x03\x90\x02\x02\x30\x01\x12L\n\tCreateKey\x12\x1e.turnstore.v1.CreateKeyRequest\x1a\x1f.turnstore.v1.CreateKeyResponse\x12N\n\x08ListKeys\x12\x1d.turnstore.v1.ListKeysRequest\x1a\x1e.turnstore.v1.ListKeysResponse\"\x03\x90\x02\x01\x12L\n\tRevokeKey\x12\x1e.turnstore.v1.RevokeKeyRequest\x1a\x1f.turnstore.v1.RevokeKeyResponse\x12J\n\x06\x42\x61\x63kup\x12\x1b.turnstore.v1.BackupRequest\x1a\x1c.turnstore.v1.BackupResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n turnstore/v1/admin_service.proto\x12\x0cturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"\x1e\n\x0c\x43heckRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"\xc1\x01\n\rCheckResponse\x12%\n\x07\x64\x61maged\x18\x01 \x03(\x0b\x32\x14.turnstore.v1.Damage\x12\x1d\n\x15\x63hecked_conversations\x18\x02 \x01(\r\x12\x18\n\x10\x63hecked_messages\x18\x03 \x01(\x04\x12\x18\n\x10\x63hecked_sessions\x18\x04 \x01(\r\x12\x19\n\x11\x63hecked_documents\x18\x05 \x01(\x04\x12\x1b\n\x13\x63hecked_attachments\x18\x14 \x01(\r\"\xa1\x01\n\x06\x44\x61mage\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x17\n\x0f\x63onversation_id\x18\x02 \x01(\t\x12\x12\n\nsession_id\x18\x03 \x01(\t\x12\r\n\x05\x63\x61use\x18\x04 \x01(\t\x12\x1e\n\x11\x64ocuments_user_id\x18\x05 \x01(\tH\x00\x88\x01\x01\x12\x15\n\rattachment_id\x18\x14 \x01(\tB\x14\n\x12_documents_user_id\" \n\x0eReindexRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\"J\n\x0fReindexResponse\x12\x1d\n\x15indexed_conversations\x18\x01 \x01(\r\x12\x18\n\x10indexed_messages\x18\x02 \x01(\x04\"\xb9\x01\n\x06\x41piKey\x12\n\n\x02id\x18\x01 \x01(\t\x12\x0e\n\x06tenant\x18\x02 \x01(\t\x12#\n\x04role\x18\x03 \x01(\x0e\x32\x15.turnstore.v1.KeyRole\x12\x0c\n\x04name\x18\x04 \x01(\t\x12/\n\x0b\x63reate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"}\n\x10\x43reateKeyRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12#\n\x04role\x18\x02 \x01(\x0e\x32\x15.turnstore.v1.KeyRole\x12\x0c\n\x04name\x18\x03 \x01(\t\x12&\n\x03ttl\x18\x04 \x01(\x0b\x32\x19.google.protobuf.Duration\"E\n\x11\x43reateKeyResponse\x12!\n\x03key\x18\x01 \x01(\x0b\x32\x14.turnstore.v1.ApiKey\x12\r\n\x05token\x18\x02 \x01(\t\"H\n\x0fListKeysRequest\x12\x0e\n\x06tenant\x18\x01 \x01(\t\x12\x11\n\tpage_size\x18\x02 \x01(\r\x12\x12\n\npage_token\x18\x03 \x01(\t\"d\n\x10ListKeysResponse\x12\"\n\x04keys\x18\x01 \x03(\x0b\x32\x14.turnstore.v1.ApiKey\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x13\n\x0b\x64\x61maged_ids\x18\x03 \x03(\t\"\"\n\x10RevokeKeyRequest\x12\x0e\n\x06key_id\x18\x01 \x01(\t\"\x13\n\x11RevokeKeyResponse\"\x0f\n\rBackupRequest\"<\n\x0e\x42\x61\x63kupResponse\x12\x0c\n\x04\x66ile\x18\x01 \x01(\t\x12\x0c\n\x04\x64\x61ta\x18\x02 \x01(\x0c\x12\x0e\n\x06sha256\x18\x03 \x01(\x0c*^\n\x07KeyRole\x12\x18\n\x14KEY_ROLE_UNSPECIFIED\x10\x00\x12\x11\n\rKEY_ROLE_READ\x10\x01\x12\x12\n\x0eKEY_ROLE_WRITE\x10\x02\x12\x12\n\x0eKEY_ROLE_ADMIN\x10\x03\x32\xde\x03\n\x0c\x41\x64minService\x12G\n\x05\x43heck\x12\x1a.turnstore.v1.CheckRequest\x1a\x1b.turnstore.v1.CheckResponse\"\x03\x90\x02\x02\x30\x01\x12M\n\x07Reindex\x12\x1c.turnstore.v1.ReindexRequest\x1a\x1d.turnstore.v1.ReindexResponse\"\x03\x90\x02\x02\x30\x01\x12L\n\tCreateKey\x12\x1e.turnstore.v1.CreateKeyRequest\x1a\x1f.turnstore.v1.CreateKeyResponse\x12N\n\x08ListKeys\x12\x1d.turnstore.v1.ListKeysRequest\x1a\x1e.turnstore.v1.ListKeysResponse\"\x03\x90\x02\x01\x12L\n\tRevokeKey\x12\x1e.turnstore.v1.RevokeKeyRequest\x1a\x1f.turnstore.v1.RevokeKeyResponse\x12J\n\x06\x42\x61\x63kup\x12\x1b.turnstore.v1.BackupRequest\x1a\x1c.turnstore.v1.BackupResponse\"\x03\x90\x02\x01\x30\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -41,8 +41,8 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_ADMINSERVICE'].methods_by_name['ListKeys']._serialized_options = b'\220\002\001'
   _globals['_ADMINSERVICE'].methods_by_name['Backup']._loaded_options = None
   _globals['_ADMINSERVICE'].methods_by_name['Backup']._serialized_options = b'\220\002\001'
-  _globals['_KEYROLE']._serialized_start=1299
-  _globals['_KEYROLE']._serialized_end=1393
+  _globals['_KEYROLE']._serialized_start=1315
+  _globals['_KEYROLE']._serialized_end=1409
   _globals['_CHECKREQUEST']._serialized_start=115
   _globals['_CHECKREQUEST']._serialized_end=145
   _globals['_CHECKRESPONSE']._serialized_start=148
@@ -52,25 +52,25 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_REINDEXREQUEST']._serialized_start=507
   _globals['_REINDEXREQUEST']._serialized_end=539
   _globals['_REINDEXRESPONSE']._serialized_start=541
-  _globals['_REINDEXRESPONSE']._serialized_end=599
-  _globals['_APIKEY']._serialized_start=602
-  _globals['_APIKEY']._serialized_end=787
-  _globals['_CREATEKEYREQUEST']._serialized_start=789
-  _globals['_CREATEKEYREQUEST']._serialized_end=914
-  _globals['_CREATEKEYRESPONSE']._serialized_start=916
-  _globals['_CREATEKEYRESPONSE']._serialized_end=985
-  _globals['_LISTKEYSREQUEST']._serialized_start=987
-  _globals['_LISTKEYSREQUEST']._serialized_end=1059
-  _globals['_LISTKEYSRESPONSE']._serialized_start=1061
-  _globals['_LISTKEYSRESPONSE']._serialized_end=1161
-  _globals['_REVOKEKEYREQUEST']._serialized_start=1163
-  _globals['_REVOKEKEYREQUEST']._serialized_end=1197
-  _globals['_REVOKEKEYRESPONSE']._serialized_start=1199
-  _globals['_REVOKEKEYRESPONSE']._serialized_end=1218
-  _globals['_BACKUPREQUEST']._serialized_start=1220
-  _globals['_BACKUPREQUEST']._serialized_end=1235
-  _globals['_BACKUPRESPONSE']._serialized_start=1237
-  _globals['_BACKUPRESPONSE']._serialized_end=1297
-  _globals['_ADMINSERVICE']._serialized_start=1396
-  _globals['_ADMINSERVICE']._serialized_end=1874
+  _globals['_REINDEXRESPONSE']._serialized_end=615
+  _globals['_APIKEY']._serialized_start=618
+  _globals['_APIKEY']._serialized_end=803
+  _globals['_CREATEKEYREQUEST']._serialized_start=805
+  _globals['_CREATEKEYREQUEST']._serialized_end=930
+  _globals['_CREATEKEYRESPONSE']._serialized_start=932
+  _globals['_CREATEKEYRESPONSE']._serialized_end=1001
+  _globals['_LISTKEYSREQUEST']._serialized_start=1003
+  _globals['_LISTKEYSREQUEST']._serialized_end=1075
+  _globals['_LISTKEYSRESPONSE']._serialized_start=1077
+  _globals['_LISTKEYSRESPONSE']._serialized_end=1177
+  _globals['_REVOKEKEYREQUEST']._serialized_start=1179
+  _globals['_REVOKEKEYREQUEST']._serialized_end=1213
+  _globals['_REVOKEKEYRESPONSE']._serialized_start=1215
+  _globals['_REVOKEKEYRESPONSE']._serialized_end=1234
+  _globals['_BACKUPREQUEST']._serialized_start=1236
+  _globals['_BACKUPREQUEST']._serialized_end=1251
+  _globals['_BACKUPRESPONSE']._serialized_start=1253
+  _globals['_BACKUPRESPONSE']._serialized_end=1313
+  _globals['_ADMINSERVICE']._serialized_start=1412
+  _globals['_ADMINSERVICE']._serialized_end=1890
 # @@protoc_insertion_point(module_scope)

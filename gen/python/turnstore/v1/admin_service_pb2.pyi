@@ -109,7 +109,9 @@ global___CheckResponse = CheckResponse
 
 @typing.final
 class Damage(google.protobuf.message.Message):
-    """A damaged conversation or session."""
+    """Something that is damaged. If none of the ids is set, it is the tenant's
+    ledger of spend.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
@@ -128,7 +130,7 @@ class Damage(google.protobuf.message.Message):
     cause: builtins.str
     """The first fault found in it."""
     documents_user_id: builtins.str
-    """Set if it is a user's documents. Empty: the tenant's own."""
+    """Set if it is documents: the user whose they are, or empty for the tenant's."""
     attachment_id: builtins.str
     """The attachment, if it is one. Uploading the file again repairs it."""
     def __init__(
@@ -155,8 +157,8 @@ class ReindexRequest(google.protobuf.message.Message):
 
     TENANT_FIELD_NUMBER: builtins.int
     tenant: builtins.str
-    """Default: the caller's tenant or, for the operator, all of them. Only that
-    last replaces the index's tables too, and leaves hits missing meanwhile.
+    """Default: the caller's tenant or, for the operator, all of them. A rebuild of
+    all tenants also replaces the index's tables, so hits are missing meanwhile.
     """
     def __init__(
         self,
@@ -173,19 +175,19 @@ class ReindexResponse(google.protobuf.message.Message):
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
-    CONVERSATIONS_FIELD_NUMBER: builtins.int
-    MESSAGES_FIELD_NUMBER: builtins.int
-    conversations: builtins.int
+    INDEXED_CONVERSATIONS_FIELD_NUMBER: builtins.int
+    INDEXED_MESSAGES_FIELD_NUMBER: builtins.int
+    indexed_conversations: builtins.int
     """Conversations indexed so far."""
-    messages: builtins.int
+    indexed_messages: builtins.int
     """Their messages."""
     def __init__(
         self,
         *,
-        conversations: builtins.int = ...,
-        messages: builtins.int = ...,
+        indexed_conversations: builtins.int = ...,
+        indexed_messages: builtins.int = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["conversations", b"conversations", "messages", b"messages"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["indexed_conversations", b"indexed_conversations", "indexed_messages", b"indexed_messages"]) -> None: ...
 
 global___ReindexResponse = ReindexResponse
 

@@ -82,9 +82,9 @@ class AdminServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Reindex(self, request, context):
-        """Builds the search index anew, and ends when it is whole. If replicas have
-        an index each, this is the one that takes the call. With search off:
-        UNSUPPORTED.
+        """Builds the search index anew, and ends when it is whole. If each replica has
+        its own index, only the replica that takes the call rebuilds. With search
+        off: UNSUPPORTED.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

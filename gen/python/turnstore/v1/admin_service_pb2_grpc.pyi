@@ -35,9 +35,9 @@ class AdminServiceStub:
         turnstore.v1.admin_service_pb2.ReindexRequest,
         turnstore.v1.admin_service_pb2.ReindexResponse,
     ]
-    """Builds the search index anew, and ends when it is whole. If replicas have
-    an index each, this is the one that takes the call. With search off:
-    UNSUPPORTED.
+    """Builds the search index anew, and ends when it is whole. If each replica has
+    its own index, only the replica that takes the call rebuilds. With search
+    off: UNSUPPORTED.
     """
 
     CreateKey: grpc.UnaryUnaryMultiCallable[
@@ -87,9 +87,9 @@ class AdminServiceAsyncStub:
         turnstore.v1.admin_service_pb2.ReindexRequest,
         turnstore.v1.admin_service_pb2.ReindexResponse,
     ]
-    """Builds the search index anew, and ends when it is whole. If replicas have
-    an index each, this is the one that takes the call. With search off:
-    UNSUPPORTED.
+    """Builds the search index anew, and ends when it is whole. If each replica has
+    its own index, only the replica that takes the call rebuilds. With search
+    off: UNSUPPORTED.
     """
 
     CreateKey: grpc.aio.UnaryUnaryMultiCallable[
@@ -143,9 +143,9 @@ class AdminServiceServicer(metaclass=abc.ABCMeta):
         request: turnstore.v1.admin_service_pb2.ReindexRequest,
         context: _ServicerContext,
     ) -> typing.Union[collections.abc.Iterator[turnstore.v1.admin_service_pb2.ReindexResponse], collections.abc.AsyncIterator[turnstore.v1.admin_service_pb2.ReindexResponse]]:
-        """Builds the search index anew, and ends when it is whole. If replicas have
-        an index each, this is the one that takes the call. With search off:
-        UNSUPPORTED.
+        """Builds the search index anew, and ends when it is whole. If each replica has
+        its own index, only the replica that takes the call rebuilds. With search
+        off: UNSUPPORTED.
         """
 
     @abc.abstractmethod

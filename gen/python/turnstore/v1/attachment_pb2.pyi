@@ -32,7 +32,7 @@ class Attachment(google.protobuf.message.Message):
     media_type: builtins.str
     """As the latest upload of these bytes gave it."""
     filename: builtins.str
-    """Likewise. May be empty."""
+    """As the latest upload of these bytes gave it. May be empty."""
     sha256: builtins.str
     """The SHA-256 of the bytes, in lower-case hex."""
     @property
@@ -68,7 +68,7 @@ class EmbeddedAttachment(google.protobuf.message.Message):
     attachment_id: builtins.str
     """Holds the decoded bytes."""
     size_bytes: builtins.int
-    """How many those are."""
+    """The size of the decoded bytes."""
     def __init__(
         self,
         *,

@@ -190,10 +190,10 @@ class GetContextRequest(google.protobuf.message.Message):
     among those of another. Default: they are left out, with a note.
     """
     previous_context_id: builtins.str
-    """Be sent only what is new: the response has `pieces` in place of `json`. Give
-    the last response's context_id, or the empty string the first time. An id
-    serves once, on the replica that gave it. With any other, every piece is
-    sent. Default: the response has `json`.
+    """Asks for only what is new: the response has `pieces` in place of `json`.
+    Give the last response's context_id, or the empty string the first time. An
+    id works once, on the replica that gave it. With any other id, every piece
+    is sent. Default: the response has `json`.
     """
     @property
     def input(self) -> turnstore.v1.format_pb2.ProviderInput:
@@ -296,8 +296,8 @@ class GetContextResponse(google.protobuf.message.Message):
     hold no Anthropic thinking.
     """
     context_id: builtins.str
-    """Names that list. Empty if the response has `json`, as it does for a
-    conversation that does not exist yet.
+    """Pass it as the next request's previous_context_id. Empty if the response has
+    `json`, as it does for a conversation that does not exist yet.
     """
     @property
     def notes(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[turnstore.v1.format_pb2.Note]:
@@ -339,7 +339,7 @@ class ContextPiece(google.protobuf.message.Message):
     COPY_FROM_FIELD_NUMBER: builtins.int
     COPY_COUNT_FIELD_NUMBER: builtins.int
     json: builtins.str
-    """A new piece. Empty in a copy."""
+    """A new piece: a stretch of JSON text, not valid JSON alone. Empty in a copy."""
     copy_from: builtins.int
     """The first piece to copy, counted from 0."""
     copy_count: builtins.int

@@ -287,7 +287,7 @@ class ListConversationsRequest(google.protobuf.message.Message):
     """Leave out provider_fields, which can be 1 MiB for each conversation."""
     @property
     def tags(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
-        """Only those with all of these tags. At most 64."""
+        """Only those with all of these tags, and with `tag` if that is set. At most 64."""
 
     def __init__(
         self,
@@ -475,7 +475,7 @@ class AppendRequest(google.protobuf.message.Message):
     LEASE_FIELD_NUMBER: builtins.int
     REPLY_FIELD_NUMBER: builtins.int
     SKIP_EXISTING_FIELD_NUMBER: builtins.int
-    REWRITES_FIELD_NUMBER: builtins.int
+    ORIGINAL_MESSAGE_IDS_FIELD_NUMBER: builtins.int
     DOCUMENTS_FIELD_NUMBER: builtins.int
     HEAD_ID_FIELD_NUMBER: builtins.int
     conversation_id: builtins.str
@@ -539,7 +539,7 @@ class AppendRequest(google.protobuf.message.Message):
         """
 
     @property
-    def rewrites(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
+    def original_message_ids(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.str]:
         """For a model's response that is written again with changes, as a UI step is
         after an approval: the id of the stored original of each assistant message
         of this request, in order, or "" for a new one. The copy takes the model,
@@ -571,12 +571,12 @@ class AppendRequest(google.protobuf.message.Message):
         lease: google.protobuf.duration_pb2.Duration | None = ...,
         reply: turnstore.v1.message_pb2.Message | None = ...,
         skip_existing: builtins.bool = ...,
-        rewrites: collections.abc.Iterable[builtins.str] | None = ...,
+        original_message_ids: collections.abc.Iterable[builtins.str] | None = ...,
         documents: collections.abc.Iterable[turnstore.v1.document_pb2.DocumentWrite] | None = ...,
         head_id: builtins.str | None = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["_expected_head_id", b"_expected_head_id", "_expected_uid", b"_expected_uid", "_expected_version", b"_expected_version", "_head_id", b"_head_id", "create", b"create", "expected_head_id", b"expected_head_id", "expected_uid", b"expected_uid", "expected_version", b"expected_version", "head_id", b"head_id", "lease", b"lease", "provider", b"provider", "reply", b"reply"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["_expected_head_id", b"_expected_head_id", "_expected_uid", b"_expected_uid", "_expected_version", b"_expected_version", "_head_id", b"_head_id", "conversation_id", b"conversation_id", "create", b"create", "documents", b"documents", "expected_head_id", b"expected_head_id", "expected_uid", b"expected_uid", "expected_version", b"expected_version", "head_id", b"head_id", "if_busy", b"if_busy", "lease", b"lease", "messages", b"messages", "must_exist", b"must_exist", "provider", b"provider", "reply", b"reply", "request_id", b"request_id", "rewrites", b"rewrites", "run_id", b"run_id", "skip_existing", b"skip_existing", "state_changes", b"state_changes"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["_expected_head_id", b"_expected_head_id", "_expected_uid", b"_expected_uid", "_expected_version", b"_expected_version", "_head_id", b"_head_id", "conversation_id", b"conversation_id", "create", b"create", "documents", b"documents", "expected_head_id", b"expected_head_id", "expected_uid", b"expected_uid", "expected_version", b"expected_version", "head_id", b"head_id", "if_busy", b"if_busy", "lease", b"lease", "messages", b"messages", "must_exist", b"must_exist", "original_message_ids", b"original_message_ids", "provider", b"provider", "reply", b"reply", "request_id", b"request_id", "run_id", b"run_id", "skip_existing", b"skip_existing", "state_changes", b"state_changes"]) -> None: ...
     @typing.overload
     def WhichOneof(self, oneof_group: typing.Literal["_expected_head_id", b"_expected_head_id"]) -> typing.Literal["expected_head_id"] | None: ...
     @typing.overload
@@ -2356,7 +2356,9 @@ global___ExportConversationResponse = ExportConversationResponse
 
 @typing.final
 class ImportConversationRequest(google.protobuf.message.Message):
-    """One frame of an import. All but `messages` are read from the first frame."""
+    """One frame of an import. All but `messages`, `documents` and
+    `attachment_chunk` are read from the first frame.
+    """
 
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 

@@ -220,16 +220,17 @@ class ConversationServiceServicer(object):
         raise NotImplementedError('Method not implemented!')
 
     def Purge(self, request, context):
-        """Deletes all conversations and sessions of a user or of the tenant. Atomic
-        for each conversation, and safe to repeat.
+        """Deletes all conversations, sessions, documents and attachments of a user or
+        of the tenant. Atomic for each conversation, and safe to repeat.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
         raise NotImplementedError('Method not implemented!')
 
     def Append(self, request, context):
-        """Commits messages and state changes at once, creating the conversation if
-        it is missing. Writers with no precondition all succeed, in some order.
+        """Commits messages, state changes and documents at once, creating the
+        conversation if it is missing. Writers with no precondition all succeed, in
+        some order.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')

@@ -58,16 +58,17 @@ class ConversationServiceStub:
         turnstore.v1.conversation_service_pb2.PurgeRequest,
         turnstore.v1.conversation_service_pb2.PurgeResponse,
     ]
-    """Deletes all conversations and sessions of a user or of the tenant. Atomic
-    for each conversation, and safe to repeat.
+    """Deletes all conversations, sessions, documents and attachments of a user or
+    of the tenant. Atomic for each conversation, and safe to repeat.
     """
 
     Append: grpc.UnaryUnaryMultiCallable[
         turnstore.v1.conversation_service_pb2.AppendRequest,
         turnstore.v1.conversation_service_pb2.AppendResponse,
     ]
-    """Commits messages and state changes at once, creating the conversation if
-    it is missing. Writers with no precondition all succeed, in some order.
+    """Commits messages, state changes and documents at once, creating the
+    conversation if it is missing. Writers with no precondition all succeed, in
+    some order.
     """
 
     AppendDelta: grpc.UnaryUnaryMultiCallable[
@@ -252,16 +253,17 @@ class ConversationServiceAsyncStub:
         turnstore.v1.conversation_service_pb2.PurgeRequest,
         turnstore.v1.conversation_service_pb2.PurgeResponse,
     ]
-    """Deletes all conversations and sessions of a user or of the tenant. Atomic
-    for each conversation, and safe to repeat.
+    """Deletes all conversations, sessions, documents and attachments of a user or
+    of the tenant. Atomic for each conversation, and safe to repeat.
     """
 
     Append: grpc.aio.UnaryUnaryMultiCallable[
         turnstore.v1.conversation_service_pb2.AppendRequest,
         turnstore.v1.conversation_service_pb2.AppendResponse,
     ]
-    """Commits messages and state changes at once, creating the conversation if
-    it is missing. Writers with no precondition all succeed, in some order.
+    """Commits messages, state changes and documents at once, creating the
+    conversation if it is missing. Writers with no precondition all succeed, in
+    some order.
     """
 
     AppendDelta: grpc.aio.UnaryUnaryMultiCallable[
@@ -458,8 +460,8 @@ class ConversationServiceServicer(metaclass=abc.ABCMeta):
         request: turnstore.v1.conversation_service_pb2.PurgeRequest,
         context: _ServicerContext,
     ) -> typing.Union[turnstore.v1.conversation_service_pb2.PurgeResponse, collections.abc.Awaitable[turnstore.v1.conversation_service_pb2.PurgeResponse]]:
-        """Deletes all conversations and sessions of a user or of the tenant. Atomic
-        for each conversation, and safe to repeat.
+        """Deletes all conversations, sessions, documents and attachments of a user or
+        of the tenant. Atomic for each conversation, and safe to repeat.
         """
 
     @abc.abstractmethod
@@ -468,8 +470,9 @@ class ConversationServiceServicer(metaclass=abc.ABCMeta):
         request: turnstore.v1.conversation_service_pb2.AppendRequest,
         context: _ServicerContext,
     ) -> typing.Union[turnstore.v1.conversation_service_pb2.AppendResponse, collections.abc.Awaitable[turnstore.v1.conversation_service_pb2.AppendResponse]]:
-        """Commits messages and state changes at once, creating the conversation if
-        it is missing. Writers with no precondition all succeed, in some order.
+        """Commits messages, state changes and documents at once, creating the
+        conversation if it is missing. Writers with no precondition all succeed, in
+        some order.
         """
 
     @abc.abstractmethod

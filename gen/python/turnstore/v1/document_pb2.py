@@ -26,7 +26,7 @@ from google.protobuf import duration_pb2 as google_dot_protobuf_dot_duration__pb
 from google.protobuf import timestamp_pb2 as google_dot_protobuf_dot_timestamp__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bturnstore/v1/document.proto\x12\x0cturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"I\n\rDocumentScope\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\x08\"\xef\x01\n\x08\x44ocument\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rmetadata_json\x18\x07 \x01(\t\x12\x0c\n\x04size\x18\x08 \x01(\r\"\xb9\x01\n\rDocumentWrite\x12&\n\x03put\x18\x01 \x01(\x0b\x32\x19.turnstore.v1.DocumentPut\x12\x13\n\x06\x64\x65lete\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1a\n\rdelete_prefix\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x1d\n\x10\x65xpected_version\x18\x04 \x01(\x04H\x02\x88\x01\x01\x42\t\n\x07_deleteB\x10\n\x0e_delete_prefixB\x13\n\x11_expected_version\"\xdd\x01\n\x0b\x44ocumentPut\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x15\n\rmetadata_json\x18\x03 \x01(\t\x12\x11\n\tif_absent\x18\x04 \x01(\x08\x12&\n\x03ttl\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x0f\x44ocumentChanges\x12\x0c\n\x04keys\x18\x01 \x03(\t\x12\x18\n\x10\x64\x65leted_prefixes\x18\x02 \x03(\tb\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x1bturnstore/v1/document.proto\x12\x0cturnstore.v1\x1a\x1egoogle/protobuf/duration.proto\x1a\x1fgoogle/protobuf/timestamp.proto\"I\n\rDocumentScope\x12\x17\n\x0f\x63onversation_id\x18\x01 \x01(\t\x12\x0f\n\x07user_id\x18\x02 \x01(\t\x12\x0e\n\x06tenant\x18\x03 \x01(\x08\"\xf5\x01\n\x08\x44ocument\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x0f\n\x07version\x18\x03 \x01(\x04\x12/\n\x0b\x63reate_time\x18\x04 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x05 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0b\x65xpire_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12\x15\n\rmetadata_json\x18\x07 \x01(\t\x12\x12\n\nsize_bytes\x18\x08 \x01(\r\"\xb9\x01\n\rDocumentWrite\x12&\n\x03put\x18\x01 \x01(\x0b\x32\x19.turnstore.v1.DocumentPut\x12\x13\n\x06\x64\x65lete\x18\x02 \x01(\tH\x00\x88\x01\x01\x12\x1a\n\rdelete_prefix\x18\x03 \x01(\tH\x01\x88\x01\x01\x12\x1d\n\x10\x65xpected_version\x18\x04 \x01(\x04H\x02\x88\x01\x01\x42\t\n\x07_deleteB\x10\n\x0e_delete_prefixB\x13\n\x11_expected_version\"\xdd\x01\n\x0b\x44ocumentPut\x12\x0b\n\x03key\x18\x01 \x01(\t\x12\r\n\x05value\x18\x02 \x01(\x0c\x12\x15\n\rmetadata_json\x18\x03 \x01(\t\x12\x11\n\tif_absent\x18\x04 \x01(\x08\x12&\n\x03ttl\x18\x05 \x01(\x0b\x32\x19.google.protobuf.Duration\x12/\n\x0b\x63reate_time\x18\x06 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\x12/\n\x0bupdate_time\x18\x07 \x01(\x0b\x32\x1a.google.protobuf.Timestamp\"9\n\x0f\x44ocumentChanges\x12\x0c\n\x04keys\x18\x01 \x03(\t\x12\x18\n\x10\x64\x65leted_prefixes\x18\x02 \x03(\tb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -36,11 +36,11 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_DOCUMENTSCOPE']._serialized_start=110
   _globals['_DOCUMENTSCOPE']._serialized_end=183
   _globals['_DOCUMENT']._serialized_start=186
-  _globals['_DOCUMENT']._serialized_end=425
-  _globals['_DOCUMENTWRITE']._serialized_start=428
-  _globals['_DOCUMENTWRITE']._serialized_end=613
-  _globals['_DOCUMENTPUT']._serialized_start=616
-  _globals['_DOCUMENTPUT']._serialized_end=837
-  _globals['_DOCUMENTCHANGES']._serialized_start=839
-  _globals['_DOCUMENTCHANGES']._serialized_end=896
+  _globals['_DOCUMENT']._serialized_end=431
+  _globals['_DOCUMENTWRITE']._serialized_start=434
+  _globals['_DOCUMENTWRITE']._serialized_end=619
+  _globals['_DOCUMENTPUT']._serialized_start=622
+  _globals['_DOCUMENTPUT']._serialized_end=843
+  _globals['_DOCUMENTCHANGES']._serialized_start=845
+  _globals['_DOCUMENTCHANGES']._serialized_end=902
 # @@protoc_insertion_point(module_scope)

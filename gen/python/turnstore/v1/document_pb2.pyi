@@ -53,7 +53,7 @@ class Document(google.protobuf.message.Message):
     UPDATE_TIME_FIELD_NUMBER: builtins.int
     EXPIRE_TIME_FIELD_NUMBER: builtins.int
     METADATA_JSON_FIELD_NUMBER: builtins.int
-    SIZE_FIELD_NUMBER: builtins.int
+    SIZE_BYTES_FIELD_NUMBER: builtins.int
     key: builtins.str
     """Unique in its scope. Keys sort by their UTF-8 bytes."""
     value: builtins.bytes
@@ -64,8 +64,8 @@ class Document(google.protobuf.message.Message):
     """
     metadata_json: builtins.str
     """Any JSON, as it was put."""
-    size: builtins.int
-    """The value's length in bytes."""
+    size_bytes: builtins.int
+    """The value's length, also in a list with keys_only."""
     @property
     def create_time(self) -> google.protobuf.timestamp_pb2.Timestamp:
         """When the key was first put. Unset in a conversation, where a put does not
@@ -90,10 +90,10 @@ class Document(google.protobuf.message.Message):
         update_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         expire_time: google.protobuf.timestamp_pb2.Timestamp | None = ...,
         metadata_json: builtins.str = ...,
-        size: builtins.int = ...,
+        size_bytes: builtins.int = ...,
     ) -> None: ...
     def HasField(self, field_name: typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "update_time", b"update_time"]) -> builtins.bool: ...
-    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "key", b"key", "metadata_json", b"metadata_json", "size", b"size", "update_time", b"update_time", "value", b"value", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["create_time", b"create_time", "expire_time", b"expire_time", "key", b"key", "metadata_json", b"metadata_json", "size_bytes", b"size_bytes", "update_time", b"update_time", "value", b"value", "version", b"version"]) -> None: ...
 
 global___Document = Document
 

@@ -26,7 +26,7 @@ from turnstore.v1 import conversation_pb2 as turnstore_dot_v1_dot_conversation__
 from turnstore.v1 import document_pb2 as turnstore_dot_v1_dot_document__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#turnstore/v1/document_service.proto\x12\x0cturnstore.v1\x1a\x1fturnstore/v1/conversation.proto\x1a\x1bturnstore/v1/document.proto\"\xe8\x02\n\x15WriteDocumentsRequest\x12*\n\x05scope\x18\x01 \x01(\x0b\x32\x1b.turnstore.v1.DocumentScope\x12+\n\x06writes\x18\x02 \x03(\x0b\x32\x1b.turnstore.v1.DocumentWrite\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x1d\n\x10\x65xpected_head_id\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1d\n\x10\x65xpected_version\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x19\n\x0c\x65xpected_uid\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x0e\n\x06run_id\x18\x07 \x01(\t\x12*\n\x06\x63reate\x18\x08 \x01(\x0b\x32\x1a.turnstore.v1.Conversation\x12\x12\n\nmust_exist\x18\t \x01(\x08\x42\x13\n\x11_expected_head_idB\x13\n\x11_expected_versionB\x0f\n\r_expected_uid\"X\n\x16WriteDocumentsResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x0f\n\x07skipped\x18\x02 \x03(\r\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07head_id\x18\x04 \x01(\t\"c\n\x13GetDocumentsRequest\x12*\n\x05scope\x18\x01 \x01(\x0b\x32\x1b.turnstore.v1.DocumentScope\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x12\n\npage_token\x18\x03 \x01(\t\"\x89\x01\n\x14GetDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.turnstore.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x0f\n\x07head_id\x18\x05 \x01(\t\"\xc1\x01\n\x14ListDocumentsRequest\x12*\n\x05scope\x18\x01 \x01(\x0b\x32\x1b.turnstore.v1.DocumentScope\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x11\n\tstart_key\x18\x03 \x01(\t\x12\x0f\n\x07\x65nd_key\x18\x04 \x01(\t\x12\x0f\n\x07reverse\x18\x05 \x01(\x08\x12\x11\n\tkeys_only\x18\x06 \x01(\x08\x12\x11\n\tpage_size\x18\x07 \x01(\r\x12\x12\n\npage_token\x18\x08 \x01(\t\"\x8a\x01\n\x15ListDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.turnstore.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x0f\n\x07head_id\x18\x05 \x01(\t\"A\n\x18ListDocumentUsersRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"F\n\x19ListDocumentUsersResponse\x12\x10\n\x08user_ids\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x94\x03\n\x0f\x44ocumentService\x12[\n\x0eWriteDocuments\x12#.turnstore.v1.WriteDocumentsRequest\x1a$.turnstore.v1.WriteDocumentsResponse\x12Z\n\x0cGetDocuments\x12!.turnstore.v1.GetDocumentsRequest\x1a\".turnstore.v1.GetDocumentsResponse\"\x03\x90\x02\x01\x12]\n\rListDocuments\x12\".turnstore.v1.ListDocumentsRequest\x1a#.turnstore.v1.ListDocumentsResponse\"\x03\x90\x02\x01\x12i\n\x11ListDocumentUsers\x12&.turnstore.v1.ListDocumentUsersRequest\x1a\'.turnstore.v1.ListDocumentUsersResponse\"\x03\x90\x02\x01\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n#turnstore/v1/document_service.proto\x12\x0cturnstore.v1\x1a\x1fturnstore/v1/conversation.proto\x1a\x1bturnstore/v1/document.proto\"\xe8\x02\n\x15WriteDocumentsRequest\x12*\n\x05scope\x18\x01 \x01(\x0b\x32\x1b.turnstore.v1.DocumentScope\x12+\n\x06writes\x18\x02 \x03(\x0b\x32\x1b.turnstore.v1.DocumentWrite\x12\x12\n\nrequest_id\x18\x03 \x01(\t\x12\x1d\n\x10\x65xpected_head_id\x18\x04 \x01(\tH\x00\x88\x01\x01\x12\x1d\n\x10\x65xpected_version\x18\x05 \x01(\x04H\x01\x88\x01\x01\x12\x19\n\x0c\x65xpected_uid\x18\x06 \x01(\tH\x02\x88\x01\x01\x12\x0e\n\x06run_id\x18\x07 \x01(\t\x12*\n\x06\x63reate\x18\x08 \x01(\x0b\x32\x1a.turnstore.v1.Conversation\x12\x12\n\nmust_exist\x18\t \x01(\x08\x42\x13\n\x11_expected_head_idB\x13\n\x11_expected_versionB\x0f\n\r_expected_uid\"_\n\x16WriteDocumentsResponse\x12\x0f\n\x07version\x18\x01 \x01(\x04\x12\x16\n\x0eskipped_writes\x18\x02 \x03(\r\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07head_id\x18\x04 \x01(\t\"c\n\x13GetDocumentsRequest\x12*\n\x05scope\x18\x01 \x01(\x0b\x32\x1b.turnstore.v1.DocumentScope\x12\x0c\n\x04keys\x18\x02 \x03(\t\x12\x12\n\npage_token\x18\x03 \x01(\t\"\x89\x01\n\x14GetDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.turnstore.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x0f\n\x07head_id\x18\x05 \x01(\t\"\xc1\x01\n\x14ListDocumentsRequest\x12*\n\x05scope\x18\x01 \x01(\x0b\x32\x1b.turnstore.v1.DocumentScope\x12\x0e\n\x06prefix\x18\x02 \x01(\t\x12\x11\n\tstart_key\x18\x03 \x01(\t\x12\x0f\n\x07\x65nd_key\x18\x04 \x01(\t\x12\x0f\n\x07reverse\x18\x05 \x01(\x08\x12\x11\n\tkeys_only\x18\x06 \x01(\x08\x12\x11\n\tpage_size\x18\x07 \x01(\r\x12\x12\n\npage_token\x18\x08 \x01(\t\"\x8a\x01\n\x15ListDocumentsResponse\x12)\n\tdocuments\x18\x01 \x03(\x0b\x32\x16.turnstore.v1.Document\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t\x12\x0b\n\x03uid\x18\x03 \x01(\t\x12\x0f\n\x07version\x18\x04 \x01(\x04\x12\x0f\n\x07head_id\x18\x05 \x01(\t\"A\n\x18ListDocumentUsersRequest\x12\x11\n\tpage_size\x18\x01 \x01(\r\x12\x12\n\npage_token\x18\x02 \x01(\t\"F\n\x19ListDocumentUsersResponse\x12\x10\n\x08user_ids\x18\x01 \x03(\t\x12\x17\n\x0fnext_page_token\x18\x02 \x01(\t2\x94\x03\n\x0f\x44ocumentService\x12[\n\x0eWriteDocuments\x12#.turnstore.v1.WriteDocumentsRequest\x1a$.turnstore.v1.WriteDocumentsResponse\x12Z\n\x0cGetDocuments\x12!.turnstore.v1.GetDocumentsRequest\x1a\".turnstore.v1.GetDocumentsResponse\"\x03\x90\x02\x01\x12]\n\rListDocuments\x12\".turnstore.v1.ListDocumentsRequest\x1a#.turnstore.v1.ListDocumentsResponse\"\x03\x90\x02\x01\x12i\n\x11ListDocumentUsers\x12&.turnstore.v1.ListDocumentUsersRequest\x1a\'.turnstore.v1.ListDocumentUsersResponse\"\x03\x90\x02\x01\x62\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -42,19 +42,19 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_WRITEDOCUMENTSREQUEST']._serialized_start=116
   _globals['_WRITEDOCUMENTSREQUEST']._serialized_end=476
   _globals['_WRITEDOCUMENTSRESPONSE']._serialized_start=478
-  _globals['_WRITEDOCUMENTSRESPONSE']._serialized_end=566
-  _globals['_GETDOCUMENTSREQUEST']._serialized_start=568
-  _globals['_GETDOCUMENTSREQUEST']._serialized_end=667
-  _globals['_GETDOCUMENTSRESPONSE']._serialized_start=670
-  _globals['_GETDOCUMENTSRESPONSE']._serialized_end=807
-  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=810
-  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=1003
-  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=1006
-  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=1144
-  _globals['_LISTDOCUMENTUSERSREQUEST']._serialized_start=1146
-  _globals['_LISTDOCUMENTUSERSREQUEST']._serialized_end=1211
-  _globals['_LISTDOCUMENTUSERSRESPONSE']._serialized_start=1213
-  _globals['_LISTDOCUMENTUSERSRESPONSE']._serialized_end=1283
-  _globals['_DOCUMENTSERVICE']._serialized_start=1286
-  _globals['_DOCUMENTSERVICE']._serialized_end=1690
+  _globals['_WRITEDOCUMENTSRESPONSE']._serialized_end=573
+  _globals['_GETDOCUMENTSREQUEST']._serialized_start=575
+  _globals['_GETDOCUMENTSREQUEST']._serialized_end=674
+  _globals['_GETDOCUMENTSRESPONSE']._serialized_start=677
+  _globals['_GETDOCUMENTSRESPONSE']._serialized_end=814
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_start=817
+  _globals['_LISTDOCUMENTSREQUEST']._serialized_end=1010
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_start=1013
+  _globals['_LISTDOCUMENTSRESPONSE']._serialized_end=1151
+  _globals['_LISTDOCUMENTUSERSREQUEST']._serialized_start=1153
+  _globals['_LISTDOCUMENTUSERSREQUEST']._serialized_end=1218
+  _globals['_LISTDOCUMENTUSERSRESPONSE']._serialized_start=1220
+  _globals['_LISTDOCUMENTUSERSRESPONSE']._serialized_end=1290
+  _globals['_DOCUMENTSERVICE']._serialized_start=1293
+  _globals['_DOCUMENTSERVICE']._serialized_end=1697
 # @@protoc_insertion_point(module_scope)

@@ -91,7 +91,7 @@ class WriteDocumentsResponse(google.protobuf.message.Message):
     DESCRIPTOR: google.protobuf.descriptor.Descriptor
 
     VERSION_FIELD_NUMBER: builtins.int
-    SKIPPED_FIELD_NUMBER: builtins.int
+    SKIPPED_WRITES_FIELD_NUMBER: builtins.int
     UID_FIELD_NUMBER: builtins.int
     HEAD_ID_FIELD_NUMBER: builtins.int
     version: builtins.int
@@ -99,22 +99,22 @@ class WriteDocumentsResponse(google.protobuf.message.Message):
     the conversation's.
     """
     uid: builtins.str
-    """The conversation's uid."""
+    """The conversation's uid. Empty in the other scopes."""
     head_id: builtins.str
-    """The conversation's head."""
+    """The conversation's head. Empty in the other scopes."""
     @property
-    def skipped(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
+    def skipped_writes(self) -> google.protobuf.internal.containers.RepeatedScalarFieldContainer[builtins.int]:
         """The index in `writes` of each put that if_absent skipped."""
 
     def __init__(
         self,
         *,
         version: builtins.int = ...,
-        skipped: collections.abc.Iterable[builtins.int] | None = ...,
+        skipped_writes: collections.abc.Iterable[builtins.int] | None = ...,
         uid: builtins.str = ...,
         head_id: builtins.str = ...,
     ) -> None: ...
-    def ClearField(self, field_name: typing.Literal["head_id", b"head_id", "skipped", b"skipped", "uid", b"uid", "version", b"version"]) -> None: ...
+    def ClearField(self, field_name: typing.Literal["head_id", b"head_id", "skipped_writes", b"skipped_writes", "uid", b"uid", "version", b"version"]) -> None: ...
 
 global___WriteDocumentsResponse = WriteDocumentsResponse
 

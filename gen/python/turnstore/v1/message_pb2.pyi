@@ -172,7 +172,7 @@ class Message(google.protobuf.message.Message):
     counts events.
     """
     redacted: builtins.bool
-    """RedactMessage has replaced its content or, if it has no parts, deleted it."""
+    """True once RedactMessage has replaced or deleted its content."""
     @property
     def parts(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___Part]:
         """The content, in order. At most 10,000."""
@@ -454,7 +454,7 @@ class Media(google.protobuf.message.Message):
     size_bytes: builtins.int
     """The attachment's size. Set by the server."""
     written_inline: builtins.bool
-    """The attachment was written as `data`, and reads so without
+    """True if the attachment was written as `data`. It reads back as `data` without
     `media_by_reference`.
     """
     def __init__(

@@ -28,7 +28,7 @@ class _SearchOrder:
 class _SearchOrderEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumTypeWrapper[_SearchOrder.ValueType], builtins.type):
     DESCRIPTOR: google.protobuf.descriptor.EnumDescriptor
     SEARCH_ORDER_UNSPECIFIED: _SearchOrder.ValueType  # 0
-    """The default."""
+    """The best first or, with no query, the newest."""
     SEARCH_ORDER_BEST: _SearchOrder.ValueType  # 1
     """The best match first. A write between two pages can change the ranks, so
     that a hit comes twice or not at all.
@@ -40,7 +40,7 @@ class SearchOrder(_SearchOrder, metaclass=_SearchOrderEnumTypeWrapper):
     """The order of hits."""
 
 SEARCH_ORDER_UNSPECIFIED: SearchOrder.ValueType  # 0
-"""The default."""
+"""The best first or, with no query, the newest."""
 SEARCH_ORDER_BEST: SearchOrder.ValueType  # 1
 """The best match first. A write between two pages can change the ranks, so
 that a hit comes twice or not at all.

@@ -12,7 +12,7 @@ import type { Message } from "@bufbuild/protobuf";
  * Describes the file turnstore/v1/admin_service.proto.
  */
 export const file_turnstore_v1_admin_service: GenFile = /*@__PURE__*/
-  fileDesc("CiB0dXJuc3RvcmUvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMdHVybnN0b3JlLnYxIh4KDENoZWNrUmVxdWVzdBIOCgZ0ZW5hbnQYASABKAkiwQEKDUNoZWNrUmVzcG9uc2USJQoHZGFtYWdlZBgBIAMoCzIULnR1cm5zdG9yZS52MS5EYW1hZ2USHQoVY2hlY2tlZF9jb252ZXJzYXRpb25zGAIgASgNEhgKEGNoZWNrZWRfbWVzc2FnZXMYAyABKAQSGAoQY2hlY2tlZF9zZXNzaW9ucxgEIAEoDRIZChFjaGVja2VkX2RvY3VtZW50cxgFIAEoBBIbChNjaGVja2VkX2F0dGFjaG1lbnRzGBQgASgNIqEBCgZEYW1hZ2USDgoGdGVuYW50GAEgASgJEhcKD2NvbnZlcnNhdGlvbl9pZBgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg0KBWNhdXNlGAQgASgJEh4KEWRvY3VtZW50c191c2VyX2lkGAUgASgJSACIAQESFQoNYXR0YWNobWVudF9pZBgUIAEoCUIUChJfZG9jdW1lbnRzX3VzZXJfaWQiIAoOUmVpbmRleFJlcXVlc3QSDgoGdGVuYW50GAEgASgJIjoKD1JlaW5kZXhSZXNwb25zZRIVCg1jb252ZXJzYXRpb25zGAEgASgNEhAKCG1lc3NhZ2VzGAIgASgEIrkBCgZBcGlLZXkSCgoCaWQYASABKAkSDgoGdGVuYW50GAIgASgJEiMKBHJvbGUYAyABKA4yFS50dXJuc3RvcmUudjEuS2V5Um9sZRIMCgRuYW1lGAQgASgJEi8KC2NyZWF0ZV90aW1lGAUgASgLMhouZ29vZ2xlLnByb3RvYnVmLlRpbWVzdGFtcBIvCgtleHBpcmVfdGltZRgGIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXAifQoQQ3JlYXRlS2V5UmVxdWVzdBIOCgZ0ZW5hbnQYASABKAkSIwoEcm9sZRgCIAEoDjIVLnR1cm5zdG9yZS52MS5LZXlSb2xlEgwKBG5hbWUYAyABKAkSJgoDdHRsGAQgASgLMhkuZ29vZ2xlLnByb3RvYnVmLkR1cmF0aW9uIkUKEUNyZWF0ZUtleVJlc3BvbnNlEiEKA2tleRgBIAEoCzIULnR1cm5zdG9yZS52MS5BcGlLZXkSDQoFdG9rZW4YAiABKAkiSAoPTGlzdEtleXNSZXF1ZXN0Eg4KBnRlbmFudBgBIAEoCRIRCglwYWdlX3NpemUYAiABKA0SEgoKcGFnZV90b2tlbhgDIAEoCSJkChBMaXN0S2V5c1Jlc3BvbnNlEiIKBGtleXMYASADKAsyFC50dXJuc3RvcmUudjEuQXBpS2V5EhcKD25leHRfcGFnZV90b2tlbhgCIAEoCRITCgtkYW1hZ2VkX2lkcxgDIAMoCSIiChBSZXZva2VLZXlSZXF1ZXN0Eg4KBmtleV9pZBgBIAEoCSITChFSZXZva2VLZXlSZXNwb25zZSIPCg1CYWNrdXBSZXF1ZXN0IjwKDkJhY2t1cFJlc3BvbnNlEgwKBGZpbGUYASABKAkSDAoEZGF0YRgCIAEoDBIOCgZzaGEyNTYYAyABKAwqXgoHS2V5Um9sZRIYChRLRVlfUk9MRV9VTlNQRUNJRklFRBAAEhEKDUtFWV9ST0xFX1JFQUQQARISCg5LRVlfUk9MRV9XUklURRACEhIKDktFWV9ST0xFX0FETUlOEAMy3gMKDEFkbWluU2VydmljZRJHCgVDaGVjaxIaLnR1cm5zdG9yZS52MS5DaGVja1JlcXVlc3QaGy50dXJuc3RvcmUudjEuQ2hlY2tSZXNwb25zZSIDkAICMAESTQoHUmVpbmRleBIcLnR1cm5zdG9yZS52MS5SZWluZGV4UmVxdWVzdBodLnR1cm5zdG9yZS52MS5SZWluZGV4UmVzcG9uc2UiA5ACAjABEkwKCUNyZWF0ZUtleRIeLnR1cm5zdG9yZS52MS5DcmVhdGVLZXlSZXF1ZXN0Gh8udHVybnN0b3JlLnYxLkNyZWF0ZUtleVJlc3BvbnNlEk4KCExpc3RLZXlzEh0udHVybnN0b3JlLnYxLkxpc3RLZXlzUmVxdWVzdBoeLnR1cm5zdG9yZS52MS5MaXN0S2V5c1Jlc3BvbnNlIgOQAgESTAoJUmV2b2tlS2V5Eh4udHVybnN0b3JlLnYxLlJldm9rZUtleVJlcXVlc3QaHy50dXJuc3RvcmUudjEuUmV2b2tlS2V5UmVzcG9uc2USSgoGQmFja3VwEhsudHVybnN0b3JlLnYxLkJhY2t1cFJlcXVlc3QaHC50dXJuc3RvcmUudjEuQmFja3VwUmVzcG9uc2UiA5ACATABYgZwcm90bzM", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
+  fileDesc("CiB0dXJuc3RvcmUvdjEvYWRtaW5fc2VydmljZS5wcm90bxIMdHVybnN0b3JlLnYxIh4KDENoZWNrUmVxdWVzdBIOCgZ0ZW5hbnQYASABKAkiwQEKDUNoZWNrUmVzcG9uc2USJQoHZGFtYWdlZBgBIAMoCzIULnR1cm5zdG9yZS52MS5EYW1hZ2USHQoVY2hlY2tlZF9jb252ZXJzYXRpb25zGAIgASgNEhgKEGNoZWNrZWRfbWVzc2FnZXMYAyABKAQSGAoQY2hlY2tlZF9zZXNzaW9ucxgEIAEoDRIZChFjaGVja2VkX2RvY3VtZW50cxgFIAEoBBIbChNjaGVja2VkX2F0dGFjaG1lbnRzGBQgASgNIqEBCgZEYW1hZ2USDgoGdGVuYW50GAEgASgJEhcKD2NvbnZlcnNhdGlvbl9pZBgCIAEoCRISCgpzZXNzaW9uX2lkGAMgASgJEg0KBWNhdXNlGAQgASgJEh4KEWRvY3VtZW50c191c2VyX2lkGAUgASgJSACIAQESFQoNYXR0YWNobWVudF9pZBgUIAEoCUIUChJfZG9jdW1lbnRzX3VzZXJfaWQiIAoOUmVpbmRleFJlcXVlc3QSDgoGdGVuYW50GAEgASgJIkoKD1JlaW5kZXhSZXNwb25zZRIdChVpbmRleGVkX2NvbnZlcnNhdGlvbnMYASABKA0SGAoQaW5kZXhlZF9tZXNzYWdlcxgCIAEoBCK5AQoGQXBpS2V5EgoKAmlkGAEgASgJEg4KBnRlbmFudBgCIAEoCRIjCgRyb2xlGAMgASgOMhUudHVybnN0b3JlLnYxLktleVJvbGUSDAoEbmFtZRgEIAEoCRIvCgtjcmVhdGVfdGltZRgFIAEoCzIaLmdvb2dsZS5wcm90b2J1Zi5UaW1lc3RhbXASLwoLZXhwaXJlX3RpbWUYBiABKAsyGi5nb29nbGUucHJvdG9idWYuVGltZXN0YW1wIn0KEENyZWF0ZUtleVJlcXVlc3QSDgoGdGVuYW50GAEgASgJEiMKBHJvbGUYAiABKA4yFS50dXJuc3RvcmUudjEuS2V5Um9sZRIMCgRuYW1lGAMgASgJEiYKA3R0bBgEIAEoCzIZLmdvb2dsZS5wcm90b2J1Zi5EdXJhdGlvbiJFChFDcmVhdGVLZXlSZXNwb25zZRIhCgNrZXkYASABKAsyFC50dXJuc3RvcmUudjEuQXBpS2V5Eg0KBXRva2VuGAIgASgJIkgKD0xpc3RLZXlzUmVxdWVzdBIOCgZ0ZW5hbnQYASABKAkSEQoJcGFnZV9zaXplGAIgASgNEhIKCnBhZ2VfdG9rZW4YAyABKAkiZAoQTGlzdEtleXNSZXNwb25zZRIiCgRrZXlzGAEgAygLMhQudHVybnN0b3JlLnYxLkFwaUtleRIXCg9uZXh0X3BhZ2VfdG9rZW4YAiABKAkSEwoLZGFtYWdlZF9pZHMYAyADKAkiIgoQUmV2b2tlS2V5UmVxdWVzdBIOCgZrZXlfaWQYASABKAkiEwoRUmV2b2tlS2V5UmVzcG9uc2UiDwoNQmFja3VwUmVxdWVzdCI8Cg5CYWNrdXBSZXNwb25zZRIMCgRmaWxlGAEgASgJEgwKBGRhdGEYAiABKAwSDgoGc2hhMjU2GAMgASgMKl4KB0tleVJvbGUSGAoUS0VZX1JPTEVfVU5TUEVDSUZJRUQQABIRCg1LRVlfUk9MRV9SRUFEEAESEgoOS0VZX1JPTEVfV1JJVEUQAhISCg5LRVlfUk9MRV9BRE1JThADMt4DCgxBZG1pblNlcnZpY2USRwoFQ2hlY2sSGi50dXJuc3RvcmUudjEuQ2hlY2tSZXF1ZXN0GhsudHVybnN0b3JlLnYxLkNoZWNrUmVzcG9uc2UiA5ACAjABEk0KB1JlaW5kZXgSHC50dXJuc3RvcmUudjEuUmVpbmRleFJlcXVlc3QaHS50dXJuc3RvcmUudjEuUmVpbmRleFJlc3BvbnNlIgOQAgIwARJMCglDcmVhdGVLZXkSHi50dXJuc3RvcmUudjEuQ3JlYXRlS2V5UmVxdWVzdBofLnR1cm5zdG9yZS52MS5DcmVhdGVLZXlSZXNwb25zZRJOCghMaXN0S2V5cxIdLnR1cm5zdG9yZS52MS5MaXN0S2V5c1JlcXVlc3QaHi50dXJuc3RvcmUudjEuTGlzdEtleXNSZXNwb25zZSIDkAIBEkwKCVJldm9rZUtleRIeLnR1cm5zdG9yZS52MS5SZXZva2VLZXlSZXF1ZXN0Gh8udHVybnN0b3JlLnYxLlJldm9rZUtleVJlc3BvbnNlEkoKBkJhY2t1cBIbLnR1cm5zdG9yZS52MS5CYWNrdXBSZXF1ZXN0GhwudHVybnN0b3JlLnYxLkJhY2t1cFJlc3BvbnNlIgOQAgEwAWIGcHJvdG8z", [file_google_protobuf_duration, file_google_protobuf_timestamp]);
 
 /**
  * Asks for a check.
@@ -92,7 +92,8 @@ export const CheckResponseSchema: GenMessage<CheckResponse> = /*@__PURE__*/
   messageDesc(file_turnstore_v1_admin_service, 1);
 
 /**
- * A damaged conversation or session.
+ * Something that is damaged. If none of the ids is set, it is the tenant's
+ * ledger of spend.
  *
  * @generated from message turnstore.v1.Damage
  */
@@ -126,7 +127,7 @@ export type Damage = Message<"turnstore.v1.Damage"> & {
   cause: string;
 
   /**
-   * Set if it is a user's documents. Empty: the tenant's own.
+   * Set if it is documents: the user whose they are, or empty for the tenant's.
    *
    * @generated from field: optional string documents_user_id = 5;
    */
@@ -154,8 +155,8 @@ export const DamageSchema: GenMessage<Damage> = /*@__PURE__*/
  */
 export type ReindexRequest = Message<"turnstore.v1.ReindexRequest"> & {
   /**
-   * Default: the caller's tenant or, for the operator, all of them. Only that
-   * last replaces the index's tables too, and leaves hits missing meanwhile.
+   * Default: the caller's tenant or, for the operator, all of them. A rebuild of
+   * all tenants also replaces the index's tables, so hits are missing meanwhile.
    *
    * @generated from field: string tenant = 1;
    */
@@ -178,16 +179,16 @@ export type ReindexResponse = Message<"turnstore.v1.ReindexResponse"> & {
   /**
    * Conversations indexed so far.
    *
-   * @generated from field: uint32 conversations = 1;
+   * @generated from field: uint32 indexed_conversations = 1;
    */
-  conversations: number;
+  indexedConversations: number;
 
   /**
    * Their messages.
    *
-   * @generated from field: uint64 messages = 2;
+   * @generated from field: uint64 indexed_messages = 2;
    */
-  messages: bigint;
+  indexedMessages: bigint;
 };
 
 /**
@@ -541,9 +542,9 @@ export const AdminService: GenService<{
     output: typeof CheckResponseSchema;
   },
   /**
-   * Builds the search index anew, and ends when it is whole. If replicas have
-   * an index each, this is the one that takes the call. With search off:
-   * UNSUPPORTED.
+   * Builds the search index anew, and ends when it is whole. If each replica has
+   * its own index, only the replica that takes the call rebuilds. With search
+   * off: UNSUPPORTED.
    *
    * @generated from rpc turnstore.v1.AdminService.Reindex
    */

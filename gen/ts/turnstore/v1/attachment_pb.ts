@@ -43,7 +43,7 @@ export type Attachment = Message<"turnstore.v1.Attachment"> & {
   mediaType: string;
 
   /**
-   * Likewise. May be empty.
+   * As the latest upload of these bytes gave it. May be empty.
    *
    * @generated from field: string filename = 4;
    */
@@ -87,7 +87,7 @@ export type EmbeddedAttachment = Message<"turnstore.v1.EmbeddedAttachment"> & {
   attachmentId: string;
 
   /**
-   * How many those are.
+   * The size of the decoded bytes.
    *
    * @generated from field: uint32 size_bytes = 2;
    */

@@ -174,10 +174,10 @@ export type GetContextRequest = Message<"turnstore.v1.GetContextRequest"> & {
   convertTools: boolean;
 
   /**
-   * Be sent only what is new: the response has `pieces` in place of `json`. Give
-   * the last response's context_id, or the empty string the first time. An id
-   * serves once, on the replica that gave it. With any other, every piece is
-   * sent. Default: the response has `json`.
+   * Asks for only what is new: the response has `pieces` in place of `json`.
+   * Give the last response's context_id, or the empty string the first time. An
+   * id works once, on the replica that gave it. With any other id, every piece
+   * is sent. Default: the response has `json`.
    *
    * @generated from field: optional string previous_context_id = 18;
    */
@@ -289,8 +289,8 @@ export type GetContextResponse = Message<"turnstore.v1.GetContextResponse"> & {
   pieces: ContextPiece[];
 
   /**
-   * Names that list. Empty if the response has `json`, as it does for a
-   * conversation that does not exist yet.
+   * Pass it as the next request's previous_context_id. Empty if the response has
+   * `json`, as it does for a conversation that does not exist yet.
    *
    * @generated from field: string context_id = 12;
    */
@@ -311,7 +311,7 @@ export const GetContextResponseSchema: GenMessage<GetContextResponse> = /*@__PUR
  */
 export type ContextPiece = Message<"turnstore.v1.ContextPiece"> & {
   /**
-   * A new piece. Empty in a copy.
+   * A new piece: a stretch of JSON text, not valid JSON alone. Empty in a copy.
    *
    * @generated from field: string json = 1;
    */

@@ -164,7 +164,7 @@ export type Message = Message$1<"turnstore.v1.Message"> & {
   labels: { [key: string]: string };
 
   /**
-   * RedactMessage has replaced its content or, if it has no parts, deleted it.
+   * True once RedactMessage has replaced or deleted its content.
    *
    * @generated from field: bool redacted = 19;
    */
@@ -513,7 +513,7 @@ export type Media = Message$1<"turnstore.v1.Media"> & {
   sizeBytes: number;
 
   /**
-   * The attachment was written as `data`, and reads so without
+   * True if the attachment was written as `data`. It reads back as `data` without
    * `media_by_reference`.
    *
    * @generated from field: bool written_inline = 9;

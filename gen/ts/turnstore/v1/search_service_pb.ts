@@ -260,7 +260,7 @@ export const SearchMatchSchema: GenMessage<SearchMatch> = /*@__PURE__*/
  */
 export enum SearchOrder {
   /**
-   * The default.
+   * The best first or, with no query, the newest.
    *
    * @generated from enum value: SEARCH_ORDER_UNSPECIFIED = 0;
    */
