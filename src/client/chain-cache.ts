@@ -40,30 +40,27 @@ const entryBytes = 512;
 
 /** GetChain that remembers the chains it has read, and asks the server only for what follows them. */
 export class ChainCache {
-  readonly #read: GetChain;
-  readonly #windows: LRUCache<string, object>;
-
-  constructor(read: GetChain, cache: LRUCache<string, object>) {
-    this.#read = read;
-    this.#windows = cache;
-  }
+  constructor(
+    private readonly read: GetChain,
+    private readonly cache: LRUCache<string, object>,
+  ) {}
 
   async getChain(
     init: MessageInitShape<typeof GetChainRequestSchema>,
     options?: CallOptions,
   ): Promise<GetChainResponse> {
     const request = checked(GetChainRequestSchema, init);
-    if (!isPlain(request)) return this.#read(request, options);
+    if (!isPlain(request)) return this.read(request, options);
     // An id holds no control character.
     const id = request.conversationId + (request.mediaByReference ? "\nby reference" : "");
     const limit = request.limit || defaultLimit;
-    const window = this.#windows.get(id) as CachedChain | undefined;
+    const window = this.cache.get(id) as CachedChain | undefined;
     let response: GetChainResponse | undefined;
     if (window && (window.limit >= limit || !window.entries[0]?.message.parentId)) {
       try {
-        response = await this.#read({ ...request, cursor: window.cursor }, options);
+        response = await this.read({ ...request, cursor: window.cursor }, options);
       } catch (error) {
-        this.#windows.delete(id);
+        this.cache.delete(id);
         if (!hasReason(error, ErrorReason.CURSOR_EXPIRED)) throw error;
       }
       if (response && !response.reset) {
@@ -71,23 +68,23 @@ export class ChainCache {
         response = undefined;
       }
     }
-    response ??= await this.#read(request, options);
+    response ??= await this.read(request, options);
     response.reset = false;
-    this.#begin(id, response, limit);
+    this.cache.delete(id);
+    this.#keep(id, [], response, limit);
     return response;
   }
 
-  #begin(id: string, { messages, cursor, chainLength }: GetChainResponse, limit: number): void {
-    this.#windows.delete(id);
-    if (messages.length < Math.min(limit, chainLength)) return;
-    const sizes = messages.map(sizeOf);
-    const bytes = sizes.reduce((sum, size) => sum + size, entryBytes);
-    if (bytes > windowBytes) return;
-    const entries = messages.map((message, index) => ({
-      message: copyMessage(message),
-      bytes: sizes[index] ?? 0,
-    }));
-    this.#windows.set(id, { entries, cursor, limit }, { size: bytes });
+  /** Caches the newest `limit` of these entries and the response's messages. Undefined if they are too few or too large. */
+  #keep(id: string, older: readonly CachedMessage[], response: GetChainResponse, limit: number) {
+    const added = response.messages.map((message) => ({ message, bytes: sizeOf(message) }));
+    const entries = older.concat(added).slice(-limit);
+    const bytes = entries.reduce((sum, each) => sum + each.bytes, entryBytes);
+    // The cache can be one message short if the head moved back past a streaming reply.
+    if (bytes > windowBytes || entries.length < Math.min(limit, response.chainLength)) return undefined;
+    for (const entry of added) entry.message = copyMessage(entry.message);
+    this.cache.set(id, { entries, cursor: response.cursor, limit }, { size: bytes });
+    return entries;
   }
 
   /** Adds the cached messages to a response that holds only new ones. False if the two do not join up. */
@@ -96,16 +93,8 @@ export class ChainCache {
     const kept = lastIsResent ? window.entries.slice(0, -1) : window.entries;
     const expectedParentId = kept.at(-1)?.message.id ?? window.entries[0]?.message.parentId ?? "";
     if ((response.messages[0]?.parentId ?? response.headId) !== expectedParentId) return false;
-    const added = response.messages.map((message) => ({
-      message: copyMessage(message),
-      bytes: sizeOf(message),
-    }));
-    const span = Math.max(limit, window.limit);
-    const entries = kept.concat(added).slice(-span);
-    const bytes = entries.reduce((sum, each) => sum + each.bytes, entryBytes);
-    // The cache can be one message short if the head moved back past a streaming reply.
-    if (bytes > windowBytes || entries.length < Math.min(span, response.chainLength)) return false;
-    this.#windows.set(id, { entries, cursor: response.cursor, limit: span }, { size: bytes });
+    const entries = this.#keep(id, kept, response, Math.max(limit, window.limit));
+    if (!entries) return false;
     response.messages = entries.slice(-limit).map(({ message }) => copyMessage(message));
     const first = response.messages[0];
     response.nextPageToken = first?.parentId ? pageBefore(first) : "";
