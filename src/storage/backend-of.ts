@@ -1,6 +1,9 @@
 import type { Keyv, KeyvStoreAdapter } from "keyv";
 import type { Backend } from "./backend.js";
-import { isKeyv } from "./wrapper/keyv.js";
+
+/** By shape, since the caller's Keyv may come from another copy of the package. */
+export const isKeyv = (target: unknown): target is Keyv =>
+  typeof (target as Partial<Keyv> | null)?.generateIterator === "function";
 
 /** The adapter behind a Keyv from `openStore`, with its commits, scans and notifications. */
 export function backendOf(keyv: Keyv): Backend {

@@ -8,6 +8,8 @@ const HEARTBEAT_MS = 1000;
 const MESSAGE_BYTES = 7900;
 
 export interface Subscription {
+  /** Resolves once it is listening. */
+  start(): Promise<unknown>;
   /** Rejects if the connection is lost, even silently. */
   ping(): Promise<unknown>;
   close(): void;
@@ -16,7 +18,7 @@ export interface Subscription {
 export interface Channel {
   publish(message: string): Promise<unknown>;
   /** Absent where the store cannot be listened to. */
-  subscribe?(onHint: (message: string) => void): Promise<Subscription>;
+  subscribe?(onHint: (message: string) => void): Subscription;
 }
 
 /** `notify` and `listen` over a pub/sub channel. A message is the sender's id and keys, separated by spaces. */
@@ -62,15 +64,15 @@ export class Hints {
 
   async #staySubscribed(): Promise<void> {
     while (this.channel.subscribe && !this.#closing.signal.aborted) {
-      let subscription: Subscription | undefined;
+      const subscription = this.channel.subscribe((message) => this.#deliver(message));
       try {
-        subscription = await this.channel.subscribe((message) => this.#deliver(message));
+        await subscription.start();
         while (await this.#pause(HEARTBEAT_MS)) await subscription.ping();
       } catch {
         // Hints may be lost, and an outage shows in every other call.
         await this.#pause(HEARTBEAT_MS / 4);
       } finally {
-        subscription?.close();
+        subscription.close();
       }
     }
   }

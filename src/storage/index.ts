@@ -1,9 +1,8 @@
 import { Keyv, type KeyvStoreAdapter } from "keyv";
 import { DriverAdapter } from "./adapter.js";
-import { asBackend } from "./backend-of.js";
+import { asBackend, isKeyv } from "./backend-of.js";
 import type { StoreOptions } from "./driver.js";
 import { openDriver } from "./open.js";
-import { isKeyv } from "./wrapper/keyv.js";
 
 export {
   type Backend,

@@ -83,7 +83,7 @@ export class Database {
   }
 
   /** Listens on a connection of its own. */
-  async subscribe(channel: string, onHint: (message: string) => void): Promise<Subscription> {
+  subscribe(channel: string, onHint: (message: string) => void): Subscription {
     const client = new pg.Client(this.#config);
     client.on("error", ignore).on("notification", ({ payload }) => onHint(payload ?? ""));
     const close = () => void client.end().catch(ignore);
@@ -93,14 +93,7 @@ export class Database {
         checkPrimary(client).then(() => client.query(`LISTEN "${channel}"`)),
         this.#timeoutMs,
       );
-    try {
-      await client.connect();
-      await listen();
-      return { ping: listen, close };
-    } catch (error) {
-      close();
-      throw error;
-    }
+    return { start: () => client.connect().then(listen), ping: listen, close };
   }
 
   close(): Promise<void> {

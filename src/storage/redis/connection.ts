@@ -88,20 +88,15 @@ export class RedisConnection {
     }
   }
 
-  async subscribe(channel: string, onHint: (message: string) => void): Promise<Subscription> {
+  subscribe(channel: string, onHint: (message: string) => void): Subscription {
     // A cluster passes each message to every node, so any that is up will do.
     const client = this.#client(this.#nodes[this.#subscriptions++ % this.#nodes.length]);
-    const close = () => destroy(client);
-    try {
-      await withDeadline(
-        client.connect().then(() => client.subscribe(channel, onHint)),
-        this.timeoutMs,
-      );
-      return { ping: () => withDeadline(client.ping(), this.timeoutMs), close };
-    } catch (error) {
-      close();
-      throw error;
-    }
+    const listen = () => client.connect().then(() => client.subscribe(channel, onHint));
+    return {
+      start: () => withDeadline(listen(), this.timeoutMs),
+      ping: () => withDeadline(client.ping(), this.timeoutMs),
+      close: () => destroy(client),
+    };
   }
 
   async close(): Promise<void> {

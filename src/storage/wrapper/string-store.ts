@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { Keyv, type KeyvStoreAdapter } from "keyv";
-import { isKeyv } from "./keyv.js";
+import { isKeyv } from "../backend-of.js";
 
 const MARK = "turnstore";
 
