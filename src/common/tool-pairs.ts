@@ -3,7 +3,7 @@ import { Format, type Message, type Part, type ToolCall, type ToolResult } from 
 export type CallPart = Part & { kind: { case: "toolCall"; value: ToolCall } };
 export type ResultPart = Part & { kind: { case: "toolResult"; value: ToolResult } };
 
-const OPENAI_FORMATS = [Format.OPENAI_CHAT, Format.OPENAI_RESPONSES];
+export const OPENAI_FORMATS = [Format.OPENAI_CHAT, Format.OPENAI_RESPONSES];
 const ANSWERABLE = ["tool_search_call", "function_call", "custom_tool_call", "function", "custom"];
 
 export const isCall = (part: Part): part is CallPart => part.kind.case === "toolCall";

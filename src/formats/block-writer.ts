@@ -54,21 +54,15 @@ export class BlockWriter {
   readonly strict: boolean;
   readonly notes: Note[];
   readonly fields: JsonObject;
-  readonly gap: boolean;
-  readonly stepsAfterGaps: ReadonlySet<string>;
-  readonly cacheBreakpoints: boolean;
 
   constructor(
     private readonly dialect: BlockRules,
     private readonly messages: readonly Message[] = [],
-    options: WriteOptions = {},
+    readonly options: WriteOptions = {},
   ) {
     this.strict = options.strict ?? false;
     this.notes = options.notes ?? [];
     this.fields = options.fields ?? new Map();
-    this.gap = options.gap ?? false;
-    this.stepsAfterGaps = options.stepsAfterGaps ?? new Set();
-    this.cacheBreakpoints = options.cacheBreakpoints ?? false;
   }
 
   /** Iterates over messages, and makes `note` refer to the current one. */

@@ -56,7 +56,7 @@ export function limitCacheMarks(
 /** Places `cache_control` marks if the caller asked for them, and makes all of them valid. */
 export function writeCacheControl(system: JsonObject[], entries: JsonObject[], out: BlockWriter): void {
   const tools = objectsIn(out.fields.get("tools"));
-  if (out.cacheBreakpoints) {
+  if (out.options.cacheBreakpoints) {
     // Only a block can hold a mark. Every message gets the same shape, so that it stays so when the mark moves on.
     for (const entry of entries.filter((each) => each.get("content") && !isToolResult(each))) {
       entry.set("content", asBlocks(entry.get("content")));

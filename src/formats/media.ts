@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { Format, type Media, type Part, PartSchema } from "../common/api.js";
+import { type Format, type Media, type Part, PartSchema } from "../common/api.js";
 
 /** For an image whose block names no type. */
 export const ANY_IMAGE = "image/*";
@@ -133,8 +133,6 @@ export function isPortable({ source }: Media): boolean {
   if (source.case !== "url") return source.case === "data";
   return /^https?:\/\/(?!generativelanguage\.googleapis\.com\/)/i.test(source.value);
 }
-
-export const OPENAI_FORMATS = [Format.OPENAI_CHAT, Format.OPENAI_RESPONSES];
 
 /** Whether a part is a file id that these formats know. An id in a typed message is assumed to be. */
 export function isFileOf(part: Part, formats: readonly Format[]): boolean {

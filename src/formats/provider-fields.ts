@@ -42,6 +42,12 @@ export class FormatFields {
     return owner !== undefined && this.owns(owner) && this.marks(owner).includes(mark);
   }
 
+  /** The rest of the mark that begins with `prefix`. */
+  markValue(owner: Owner, prefix: string): string | undefined {
+    const mark = this.marks(owner).find((each) => each.startsWith(prefix));
+    return mark?.slice(prefix.length);
+  }
+
   mark<T extends Owner>(owner: T, ...marks: (string | false | undefined)[]): T {
     const added = marks.filter((mark) => typeof mark === "string");
     if (added.length === 0) return owner;

@@ -17,11 +17,11 @@ import {
   type Json,
   JsonNumber,
   type JsonObject,
-  parseJson,
   readProvider,
   stringifyJson,
   writeProvider,
 } from "../../formats/index.js";
+import { fieldsObject } from "../../formats/provider-fields.js";
 
 /** The keys of a line that set the conversation's ids. They also stay in its provider fields, for export. */
 const idKeys = [
@@ -90,10 +90,8 @@ function fieldsFor(format: Format, conversation: Conversation): ProviderFields {
   return create(ProviderFieldsSchema, { format, json: stringifyJson(fields) });
 }
 
-function objectOf(fields: ProviderFields | undefined): JsonObject {
-  const value = fields && parseJson(fields.json, "provider_fields");
-  return isObject(value) ? value : new Map();
-}
+/** A copy, which the caller may change. */
+const objectOf = (fields: ProviderFields | undefined): JsonObject => new Map(fields && fieldsObject(fields));
 
 function scalarText(value: Json | undefined): string | undefined {
   return value instanceof JsonNumber ? value.text : typeof value === "string" ? value : undefined;

@@ -14,9 +14,9 @@ export function assemble(
   summary: Message[],
   notes: Note[],
 ): Message[] {
+  const tell = (kind: NoteKind, text: string, about?: Message) => notes.push(note(kind, text, about?.id));
   for (const { members } of window.repeated) {
-    const text = "A repeat of the system prompt was left out.";
-    notes.push(note(NoteKind.EMPTY_LEFT_OUT, text, members[0]?.message.id));
+    tell(NoteKind.EMPTY_LEFT_OUT, "A repeat of the system prompt was left out.", members[0]?.message);
   }
   const stale = thinking.staleIn(rules, window.prefix, window.blocks);
   const unpaired = unpairedHostedBlocks(rules, window.blocks, openCalls === OpenCalls.KEEP);
@@ -34,16 +34,12 @@ export function assemble(
   messages.splice(first, 0, ...summary);
   const compacted = moveCompactionTo(first, messages, window);
   if (rules.userFirstAndLast && !compacted && messages[first]?.role === Role.ASSISTANT) {
-    notes.push(
-      note(NoteKind.PLACEHOLDER_ADDED, "A placeholder user message comes first.", messages[first].id),
-    );
+    tell(NoteKind.PLACEHOLDER_ADDED, "A placeholder user message comes first.", messages[first]);
     messages.splice(first, 0, placeholder(""));
   }
   const last = messages.findLast(({ role }) => role !== Role.SYSTEM);
   if (!last || (rules.userFirstAndLast && last.role === Role.ASSISTANT)) {
-    notes.push(
-      note(NoteKind.NOTHING_TO_ANSWER, "The context does not end on a user message or a result.", last?.id),
-    );
+    tell(NoteKind.NOTHING_TO_ANSWER, "The context does not end on a user message or a result.", last);
   }
   return messages;
 }

@@ -23,26 +23,21 @@ export async function describeCut(
   const cutId = (first ?? opener)?.members[0]?.message.id ?? "";
   const uncovered = Math.max(options.summaryEnd, promptEnd, compactedAt);
   const turnsEnd = opener?.position ?? cut;
+  const tell = (kind: NoteKind, text: string, messageId = cutId) => notes.push(note(kind, text, messageId));
   if (turnsEnd > uncovered) {
-    notes.push(
-      note(NoteKind.MESSAGES_CUT, `Older messages did not fit the budget: ${turnsEnd - uncovered}.`, cutId),
-    );
+    tell(NoteKind.MESSAGES_CUT, `Older messages did not fit the budget: ${turnsEnd - uncovered}.`);
   }
   const cutsSteps = cut > (opener ? opener.position + 1 : uncovered);
   if (cutsSteps && !first) {
-    notes.push(note(NoteKind.NEWEST_STEP_CUT, "The last answer does not fit the budget.", cutId));
+    tell(NoteKind.NEWEST_STEP_CUT, "The last answer does not fit the budget.");
   } else if (cutsSteps && opener) {
-    notes.push(note(NoteKind.STEPS_CUT, "The oldest steps of a turn did not fit the budget.", cutId));
+    tell(NoteKind.STEPS_CUT, "The oldest steps of a turn did not fit the budget.");
   }
   if (compactedAt > promptEnd) {
-    notes.push(
-      note(NoteKind.COMPACTION_USED, "A compaction block stands in for the messages before it.", cutId),
-    );
+    tell(NoteKind.COMPACTION_USED, "A compaction block stands in for the messages before it.");
   }
   if (streaming) {
-    notes.push(
-      note(NoteKind.UNFINISHED_REPLY, "A reply that is still streaming was left out.", streaming.id),
-    );
+    tell(NoteKind.UNFINISHED_REPLY, "A reply that is still streaming was left out.", streaming.id);
   }
   reportLoneResults(options, window, notes);
   const unsummarizedMessages = Math.max(0, cut - uncovered);

@@ -140,12 +140,7 @@ function readFile(block: Input): Part | undefined {
 
 /** The file's data with the tag that it came with, unless this is for a context. */
 function taggedData(part: Part, media: Media, out: BlockWriter): JsonObject | undefined {
-  const tag = out.strict
-    ? undefined
-    : own
-        .marks(part)
-        .find((mark) => mark.startsWith(TAGGED))
-        ?.slice(TAGGED.length);
+  const tag = !out.strict && own.markValue(part, TAGGED);
   if (!tag) return undefined;
   const text =
     tag === "text" && media.source.case === "data"
@@ -235,7 +230,7 @@ function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObjec
     }
   }
   const system = prompts.map((prompt) => writeMessage(prompt, Role.SYSTEM, prompt.parts, out));
-  if (out.cacheBreakpoints) [...system.slice(-1), ...messagesToMark(entries)].forEach(markForCache);
+  if (out.options.cacheBreakpoints) [...system.slice(-1), ...messagesToMark(entries)].forEach(markForCache);
   const [only] = system;
   let prompt: Json | undefined = only && system;
   if (only && system.length === 1 && (out.strict || !own.has(prompts[0], LISTED))) {
@@ -320,14 +315,9 @@ function writeOutputPart(part: Part, out: BlockWriter): Json {
   if (kind.case === "opaque") return jsonOf(part);
   if (kind.case !== "media") return out.block(part, { type: "text", text: readable(part) });
   const media = kind.value;
+  const filename = media.filename || undefined;
   const tagged = taggedData(part, media, out);
-  if (tagged)
-    return out.block(part, {
-      type: "file",
-      data: tagged,
-      mediaType: typeOf(media),
-      filename: media.filename || undefined,
-    });
+  if (tagged) return out.block(part, { type: "file", data: tagged, mediaType: typeOf(media), filename });
   const image = out.asImage(part, media);
   if (media.source.case === "fileId") {
     return out.block(part, { type: image ? "image-file-id" : "file-id", fileId: media.source.value });
@@ -339,7 +329,7 @@ function writeOutputPart(part: Part, out: BlockWriter): Json {
     type: image ? "image-data" : "file-data",
     data: base64Of(media),
     mediaType: typeOf(media) || ANY_FILE,
-    filename: (!image && media.filename) || undefined,
+    filename: image ? undefined : filename,
   });
 }
 

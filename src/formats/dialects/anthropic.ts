@@ -220,7 +220,7 @@ function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObjec
   let system = prompts[0] && out.content(prompts[0], promptParts, (part) => writeBlock(part, out));
   if (out.strict) {
     trimPrefill(entries.at(-1), out);
-    if (system && out.cacheBreakpoints) system = asBlocks(system);
+    if (system && out.options.cacheBreakpoints) system = asBlocks(system);
     writeCacheControl(objectsIn(system), entries, out);
   }
   return object({ system, messages: entries });
@@ -284,7 +284,7 @@ function writeBlock(part: Part, out: BlockWriter): Json {
 
 /** Some citations name their source by its place in the request, which a cut changes. */
 function withoutShiftedCitations(block: JsonObject, out: BlockWriter): JsonObject {
-  const citations = out.gap ? objectsIn(block.get("citations")) : [];
+  const citations = out.options.gap ? objectsIn(block.get("citations")) : [];
   const kept = citations.filter((cited) => !cited.has("document_index") && !cited.has("search_result_index"));
   if (kept.length === citations.length) return block;
   out.note(NoteKind.FIELD_LEFT_OUT, "A citation's document may have been cut.");

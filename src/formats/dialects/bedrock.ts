@@ -240,7 +240,7 @@ function writeCachePoints(system: Json[], entries: readonly JsonObject[], out: B
   const config = out.fields.get("toolConfig");
   const listed = isObject(config) && config.get("tools");
   const tools = Array.isArray(listed) ? listed : [];
-  for (const blocks of out.cacheBreakpoints
+  for (const blocks of out.options.cacheBreakpoints
     ? [system.length > 0 ? system : tools, ...messagesToMark(entries).map(blocksOf)]
     : []) {
     const last = blocks.at(-1);
@@ -311,7 +311,7 @@ function writeText(part: Part, place: Place, out: BlockWriter): Json {
   const text = object({ text: readable(part) });
   if (own.has(part, GUARDED)) return out.block(part, { [GUARDED]: object({ text }) });
   if (!own.has(part, CITED)) return out.block(part, { text: readable(part) });
-  if (!out.gap) return out.block(part, { [CITED]: object({ content: [text] }) });
+  if (!out.options.gap) return out.block(part, { [CITED]: object({ content: [text] }) });
   // A citation names its source by its place in the request, which a cut changes.
   out.note(NoteKind.FIELD_LEFT_OUT, "A citation's document may have been cut.");
   return text;

@@ -238,7 +238,8 @@ function withReplyAfterResults(entries: JsonObject[], out: BlockWriter): JsonObj
 function markCache(entries: JsonObject[], out: BlockWriter): void {
   const found = entries.findIndex((entry) => !isSystem(entry));
   const prompt = entries.slice(0, found < 0 ? undefined : found);
-  if (out.cacheBreakpoints) for (const entry of prompt) entry.set("content", asBlocks(entry.get("content")));
+  if (out.options.cacheBreakpoints)
+    for (const entry of prompt) entry.set("content", asBlocks(entry.get("content")));
   const system = prompt.flatMap((entry) => entry.get("content")).filter(isObject);
   writeCacheControl(system, entries.slice(prompt.length), out);
 }

@@ -1,4 +1,5 @@
 import { Format, type Media, type Message, NoteKind, type Part, Role } from "../../common/api.js";
+import { OPENAI_FORMATS } from "../../common/tool-pairs.js";
 import { contentMessage, keepExtraFields, listMark, readContent, typedOrOpaque } from "../block-reader.js";
 import { type BlockWriter, jsonOf, Mark } from "../block-writer.js";
 import type { Dialect, ProviderResponse } from "../dialect.js";
@@ -14,7 +15,6 @@ import {
   isImage,
   isPortable,
   mediaPart,
-  OPENAI_FORMATS,
   PDF,
   typeOf,
   urlOf,
@@ -256,12 +256,7 @@ function mustMove(part: Part, out: BlockWriter): boolean {
   return part.kind.case === "media" && (out.strict || !own.owns(part));
 }
 
-function fieldOf(part: Part): string | undefined {
-  return own
-    .marks(part)
-    .find((mark) => mark.startsWith(FIELD))
-    ?.slice(FIELD.length);
-}
+const fieldOf = (part: Part): string | undefined => own.markValue(part, FIELD);
 
 function writeMessage(message: Message, out: BlockWriter): JsonObject {
   const isListed = (part: Part) => isCall(part) || own.has(part, NAMELESS);

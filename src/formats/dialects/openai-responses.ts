@@ -1,4 +1,5 @@
 import { Format, type Message, NoteKind, type Part, Role } from "../../common/api.js";
+import { OPENAI_FORMATS } from "../../common/tool-pairs.js";
 import { contentMessage, keepExtraFields, listMark, readContent, typedOrOpaque } from "../block-reader.js";
 import { type BlockWriter, jsonOf, Mark } from "../block-writer.js";
 import type { Dialect, ProviderResponse } from "../dialect.js";
@@ -12,7 +13,6 @@ import {
   isFileOf,
   isPortable,
   mediaPart,
-  OPENAI_FORMATS,
   PDF,
   typeOf,
   urlOf,
@@ -281,10 +281,7 @@ function writeItem(part: Part, out: BlockWriter): Json {
 }
 
 function summaries(part: Part, text: string): string[] {
-  const lengths = own
-    .marks(part)
-    .find((mark) => mark.startsWith(SUMMARY))
-    ?.match(/\d+/g);
+  const lengths = own.markValue(part, SUMMARY)?.match(/\d+/g);
   let start = 0;
   const texts = (lengths ?? []).map((length) => {
     const piece = text.slice(start, start + Number(length));
@@ -345,16 +342,16 @@ function repairItemIds(items: readonly Item[], out: BlockWriter): Json[] {
     }
     tied = [];
   }
-  for (const item of afterCutSteps(items, out.stepsAfterGaps)) untie(item);
+  for (const item of afterCutSteps(items, out.options.stepsAfterGaps)) untie(item);
   return items.filter((item) => !lost.has(item)).map(({ json }) => json);
 }
 
 /** The assistant items from a cut inside a turn to the next reasoning. Their own reasoning item may have been cut. */
-function* afterCutSteps(items: readonly Item[], stepsAfterGaps: ReadonlySet<string>): Iterable<Item> {
+function* afterCutSteps(items: readonly Item[], stepsAfterGaps?: ReadonlySet<string>): Iterable<Item> {
   let exposed = false;
   for (const item of items) {
     const { id, role, parts } = item.message;
-    exposed ||= stepsAfterGaps.has(id);
+    exposed ||= stepsAfterGaps?.has(id) ?? false;
     if (role === Role.USER || parts.some(({ kind }) => kind.case === "reasoning")) exposed = false;
     if (exposed && role === Role.ASSISTANT && !isHosted(item.message)) yield item;
   }

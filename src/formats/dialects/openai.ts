@@ -1,5 +1,4 @@
-import type { Media, Part } from "../../common/api.js";
-import { NoteKind } from "../../common/api.js";
+import { type Media, NoteKind, type Part } from "../../common/api.js";
 import { reportedCost } from "../../common/costs.js";
 import { type BlockWriter, Mark } from "../block-writer.js";
 import type { ProviderResponse } from "../dialect.js";
