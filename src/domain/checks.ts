@@ -1,4 +1,4 @@
-import type { DescEnum } from "@bufbuild/protobuf";
+import type { DescEnum, DescField } from "@bufbuild/protobuf";
 import { FormatSchema, type ProviderFields } from "../common/api.js";
 import { measureJson } from "../common/json-scan.js";
 import { limits } from "../common/limits.js";
@@ -44,6 +44,19 @@ export function checkEnum(field: string, schema: DescEnum, value: number, requir
     field,
     `${value === 0 ? "is missing" : `${value} is unknown`}; use one of ${names.join(", ")}`,
   );
+}
+
+/** Those of a message's changeable fields that an update mask names. `*` names them all. */
+export function namedInMask<Name extends string>(
+  fields: Record<NoInfer<Name>, DescField>,
+  changeable: readonly Name[],
+  paths: readonly string[],
+): Name[] {
+  const known = changeable.map((name) => fields[name].name);
+  const unknown = paths.find((path) => path !== "*" && !known.includes(path));
+  if (unknown !== undefined)
+    throw invalid("update_mask", `${quote(unknown)} cannot be changed; name any of ${known.join(", ")}`);
+  return changeable.filter((name) => paths.includes("*") || paths.includes(fields[name].name));
 }
 
 export function checkJson(field: string, json: string, most: number = limits.messageBytes): void {

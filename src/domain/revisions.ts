@@ -2,6 +2,7 @@
 import { create, equals, isFieldSet } from "@bufbuild/protobuf";
 import { ErrorReason, type Message, MessageSchema, type Part, PartSchema } from "../common/api.js";
 import { limits } from "../common/limits.js";
+import { namedInMask } from "./checks.js";
 import { fieldError, invalid, quote } from "./errors.js";
 import { checkParts } from "./messages.js";
 import type { Node } from "./records.js";
@@ -11,19 +12,13 @@ const UPDATABLE = ["parts", "metadataJson", "labels", "providerFields"] as const
 
 export type Updatable = (typeof UPDATABLE)[number];
 
-const pathOf = (name: Updatable): string => MessageSchema.field[name].name;
-
 /** The fields that a mask names or, with an empty one, those that are set. */
 export function fieldsToUpdate(given: Message, paths: readonly string[]): Updatable[] {
-  const known = UPDATABLE.map(pathOf);
-  const unknown = paths.find((path) => path !== "*" && !known.includes(path));
-  if (unknown !== undefined)
-    throw invalid("update_mask", `${quote(unknown)} cannot be changed; name any of ${known.join(", ")}`);
-  const isNamed = (name: Updatable) => paths.includes("*") || paths.includes(pathOf(name));
   // Provider fields must be named, because a caller that edits what it read sends the old ones back.
   const isSet = (name: Updatable) =>
     name !== "providerFields" && isFieldSet(given, MessageSchema.field[name]);
-  const names = UPDATABLE.filter(paths.length > 0 ? isNamed : isSet);
+  const names =
+    paths.length > 0 ? namedInMask(MessageSchema.field, UPDATABLE, paths) : UPDATABLE.filter(isSet);
   if (names.length > 0) return names;
   throw invalid("update_mask", "is empty, and the message gives nothing to change; name what to change");
 }

@@ -18,6 +18,7 @@ import {
   checkOptionalId,
   checkProviderFields,
   checkSize,
+  namedInMask,
 } from "./checks.js";
 import { invalid, quote } from "./errors.js";
 import { expiresAt } from "./expiry.js";
@@ -49,15 +50,7 @@ export function settingsGiven(conversation: Conversation): Setting[] {
 }
 
 export function settingsNamed(paths: readonly string[]): Setting[] {
-  for (const path of paths) {
-    if (path !== "*" && !SETTINGS.some((name) => pathOf(name) === path)) {
-      throw invalid(
-        "update_mask",
-        `${quote(path)} cannot be changed; name any of ${SETTINGS.map(pathOf).join(", ")}`,
-      );
-    }
-  }
-  return SETTINGS.filter((name) => paths.includes("*") || paths.includes(pathOf(name)));
+  return namedInMask(ConversationSchema.field, SETTINGS, paths);
 }
 
 /** The settings that the mask names or, without one, those that are given. */

@@ -1,12 +1,12 @@
-import type {
-  DraftBlock,
-  FormField,
-  QuestionDefinition,
-  StateChange,
-  Variable,
-  WorkingState,
+import {
+  type DraftBlock,
+  type FormField,
+  type QuestionDefinition,
+  type StateChange,
+  type Variable,
+  type WorkingState,
+  WorkingStateSchema,
 } from "../common/api.js";
-import { WorkingStateSchema } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checkCount, checkId, checkJson, checkOptionalId, checkSize } from "./checks.js";
 import { invalid, quote } from "./errors.js";

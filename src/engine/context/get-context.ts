@@ -9,7 +9,7 @@ import {
 } from "../../common/api.js";
 import { limits } from "../../common/limits.js";
 import { checkCount, checkEnum, checkId, checkOptionalId } from "../../domain/checks.js";
-import { fieldError, hasReason, invalid, quote } from "../../domain/errors.js";
+import { bothGiven, fieldError, hasReason, invalid, quote } from "../../domain/errors.js";
 import { checkMessage } from "../../domain/messages.js";
 import { position } from "../../domain/preconditions.js";
 import type { Node } from "../../domain/records.js";
@@ -122,8 +122,7 @@ function checkRequest(request: GetContextRequest): void {
   checkOptionalId("agent_id", request.agentId);
   checkOptionalId("cut_id", request.cutId);
   checkOptionalId("previous_context_id", request.previousContextId ?? "");
-  if (request.leafId && request.agentId)
-    throw invalid("agent_id", "is set together with leaf_id; give one of them");
+  if (request.leafId && request.agentId) throw bothGiven("agent_id", "leaf_id");
 }
 
 function readInput({ input, format }: GetContextRequest): ContextInput | undefined {
