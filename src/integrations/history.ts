@@ -1,11 +1,5 @@
 import { unless } from "../client/errors.js";
-import {
-  ErrorReason,
-  type Format,
-  type GetChainResponse,
-  hasReason,
-  type Turnstore,
-} from "../client/index.js";
+import { ErrorReason, type GetChainResponse, hasReason, type Turnstore } from "../client/index.js";
 
 /** The settings that a conversation gets if a write creates it: `userId`, `title`, `ttl`… */
 export type CreateSettings = Parameters<Turnstore["createConversation"]>[0]["conversation"];
@@ -17,15 +11,6 @@ export interface Target {
   create?: CreateSettings;
 }
 
-interface ChainRequest {
-  conversationId: string;
-  leafId?: string;
-  limit?: number;
-  format?: Format;
-  includeSiblings?: boolean;
-  mediaByReference?: boolean;
-}
-
 /** A call's answer, or undefined if its conversation does not exist. */
 export const unlessMissing = <T>(call: Promise<T>): Promise<T | undefined> =>
   call.catch(unless(ErrorReason.CONVERSATION_NOT_FOUND));
@@ -33,7 +18,7 @@ export const unlessMissing = <T>(call: Promise<T>): Promise<T | undefined> =>
 /** The pages of one chain, newest first. A conversation that does not exist has none. */
 export async function* chainPages(
   client: Turnstore,
-  request: ChainRequest,
+  request: Parameters<Turnstore["getChain"]>[0],
 ): AsyncGenerator<GetChainResponse, void> {
   let page = await unlessMissing(client.getChain(request));
   while (page) {

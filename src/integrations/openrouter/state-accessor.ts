@@ -1,5 +1,5 @@
 import { ErrorReason, Format, hasReason, type Turnstore } from "../../client/index.js";
-import { type CreateSettings, chainPages, under } from "../history.js";
+import { type CreateSettings, chainPages, type Target, under } from "../history.js";
 import { commonPrefix, type JsonObject, sameJson } from "../json.js";
 import { itemsOf, swapCase, withoutRetriedPrompt } from "./items.js";
 
@@ -62,15 +62,13 @@ const extend = (prefix: JsonObject[], items: JsonObject[]): JsonObject[] | undef
 /** An OpenRouter SDK `StateAccessor` for one conversation. */
 export class TurnstoreStateAccessor {
   readonly #client: Turnstore;
-  readonly #conversationId: string;
-  readonly #create: CreateSettings;
+  readonly #target: Target;
   #known: Known | undefined;
   #previous: Promise<unknown> = Promise.resolve();
 
   constructor({ client, conversationId, create }: TurnstoreStateAccessorOptions) {
     this.#client = client;
-    this.#conversationId = conversationId;
-    this.#create = create;
+    this.#target = { conversationId, create };
   }
 
   /** The state, under this conversation's id, or null if the conversation does not exist. */
@@ -84,7 +82,7 @@ export class TurnstoreStateAccessor {
       const now = Date.now();
       // The defaults apply to a conversation that this accessor did not create.
       const state = { status: "complete", createdAt: now, updatedAt: now, ...Object.fromEntries(fields) };
-      return { ...state, id: this.#conversationId, messages: structuredClone(items) };
+      return { ...state, id: this.#target.conversationId, messages: structuredClone(items) };
     });
   }
 
@@ -111,7 +109,7 @@ export class TurnstoreStateAccessor {
   }
 
   async #read(): Promise<Known> {
-    const conversationId = this.#conversationId;
+    const { conversationId } = this.#target;
     const { uid, headId, state } = await this.#client.getState({ conversationId });
     const ours = state?.variables.filter(({ name }) => name.startsWith(FIELD) || name === SETTLED) ?? [];
     const variables = new Map(ours.map(({ name, valueJson }) => [name, valueJson]));
@@ -125,7 +123,7 @@ export class TurnstoreStateAccessor {
 
   async #readItems(leafId: string): Promise<JsonObject[]> {
     let items: unknown[] = [];
-    const request = { conversationId: this.#conversationId, leafId, format: Format.OPENAI_RESPONSES };
+    const request = { conversationId: this.#target.conversationId, leafId, format: Format.OPENAI_RESPONSES };
     for await (const page of chainPages(this.#client, request)) {
       const { instructions, input = [] } = JSON.parse(page.json);
       items = [instructions ? [{ role: "system", content: instructions }] : [], input, items].flat();
@@ -140,12 +138,7 @@ export class TurnstoreStateAccessor {
     const items = added ? known.items.concat(added) : asSaved;
     const variables = variablesOf(fields, fields.status === "in_progress" ? settled : items.length);
     const stateChanges = changesBetween(known.variables, variables);
-    const write = {
-      conversationId: this.#conversationId,
-      create: this.#create,
-      expectedUid: known.uid,
-      stateChanges,
-    };
+    const write = { ...this.#target, expectedUid: known.uid, stateChanges };
     let { uid, headId } = known;
     if (!added) {
       ({ uid, headId } = await this.#client.replaceMessages({ ...write, provider: provider(items) }));
