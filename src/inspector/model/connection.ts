@@ -1,5 +1,5 @@
-import { Code, createTurnstore, type SubscribeOptions, TurnstoreError } from "../../client/index.js";
-import { isTemporary, retrying } from "./errors.js";
+import { Code, createTurnstore, TurnstoreError } from "../../client/index.js";
+import { retrying } from "./errors.js";
 import { forgetHistory } from "./history.js";
 import { Observable } from "./observable.js";
 
@@ -7,7 +7,7 @@ const tokenKey = "turnstore.token";
 /** Set once the server has accepted the stored token. */
 const acceptedKey = "turnstore.accepted";
 
-const hasCode = (error: unknown, code: Code): error is TurnstoreError =>
+export const hasCode = (error: unknown, code: Code): error is TurnstoreError =>
   error instanceof TurnstoreError && error.code === code;
 
 /** The page's client, its token, and the status of its one open stream. */
@@ -45,36 +45,11 @@ class Connection extends Observable {
     });
   }
 
-  /**
-   * Keeps a stream running and tracks its status. `run` calls `caughtUp` once it is up to date. `setError`
-   * gets each failure, and undefined after a recovery.
-   */
-  stream(
-    signal: AbortSignal,
-    run: (options: SubscribeOptions, caughtUp: () => void) => Promise<void>,
-    setError: (error: unknown) => void,
-  ): Promise<void> {
-    const show = (status: Connection["status"]) => {
-      if (signal.aborted || status === this.status) return;
-      this.status = status;
-      this.changed();
-    };
-    const caughtUp = () => {
-      sessionStorage.setItem(acceptedKey, "true");
-      show("live");
-      setError(undefined);
-    };
-    const options = { signal, retryMs: Infinity, onDisconnect: () => show("reconnecting") };
-    show("connecting");
-    return retrying(
-      signal,
-      () => run(options, caughtUp),
-      (error) => {
-        show(isTemporary(error) ? "reconnecting" : "idle");
-        if (hasCode(error, Code.Unauthenticated)) this.needsToken = error;
-        else setError(error);
-      },
-    );
+  setStatus(status: Connection["status"]): void {
+    if (status === this.status) return;
+    this.status = status;
+    if (status === "live") sessionStorage.setItem(acceptedKey, "true");
+    this.changed();
   }
 }
 

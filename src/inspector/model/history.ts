@@ -1,8 +1,8 @@
+import { LRUCache } from "lru-cache";
 import { listLink } from "../route.js";
 
 const generationKey = "turnstore.history";
-const mostRemembered = 50;
-const memory = new Map<string, unknown>();
+const memory = new LRUCache<string, object>({ max: 50 });
 
 /** The id of the current history entry. An entry from before `forgetHistory` is redirected to the list. */
 export function historyEntry(): string {
@@ -21,8 +21,6 @@ export function forgetHistory(): void {
 /** An object that outlives its view, so that Back finds the view as it was. The least recently used go. */
 export function remembered<Value extends object>(key: string, create: () => Value): Value {
   const value = (memory.get(key) as Value | undefined) ?? create();
-  memory.delete(key);
   memory.set(key, value);
-  for (const oldest of [...memory.keys()].slice(0, -mostRemembered)) memory.delete(oldest);
   return value;
 }

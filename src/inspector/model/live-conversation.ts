@@ -1,3 +1,4 @@
+import { unless } from "../../client/errors.js";
 import {
   type Conversation,
   ErrorReason,
@@ -11,6 +12,7 @@ import {
   type SubscribeOptions,
 } from "../../client/index.js";
 import { applyDelta } from "../../common/deltas.js";
+import { pages } from "../../common/pages.js";
 import { connection } from "./connection.js";
 import { isMissing } from "./errors.js";
 import { LiveModel } from "./live-model.js";
@@ -120,15 +122,11 @@ export class LiveConversation extends LiveModel {
   }
 
   async #listMessages(signal: AbortSignal, sidechain?: boolean): Promise<Message[]> {
-    const pages = [];
-    let pageToken = "";
-    do {
-      const request = { ...this.#base, sidechain, pageSize: 5000, pageToken };
-      const page = await connection.client.listMessages(request, { signal });
-      pages.push(page.messages);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
-    return pages.flat();
+    const request = { ...this.#base, sidechain, pageSize: 5000 };
+    const read = (pageToken: string) => connection.client.listMessages({ ...request, pageToken }, { signal });
+    const messages: Message[] = [];
+    for await (const page of pages(read)) messages.push(...page.messages);
+    return messages;
   }
 
   #addChainPage(tree: MessageTree, { messages, siblings, nextPageToken }: GetChainResponse): void {
@@ -242,12 +240,10 @@ export class LiveConversation extends LiveModel {
   readonly #refreshConversation = throttled(() => {
     const { signal } = this.#lifetime;
     return this.load("conversation", signal, async () => {
+      // The subscription reports a deletion.
       const read = await connection.client
         .getConversation({ conversationId: this.conversationId }, { signal })
-        .catch((error) => {
-          // The subscription reports a deletion.
-          if (!isMissing(error)) throw error;
-        });
+        .catch(unless(ErrorReason.CONVERSATION_NOT_FOUND));
       if (read && read.conversation?.uid === this.conversation?.uid) this.conversation = read.conversation;
     });
   }, 200);

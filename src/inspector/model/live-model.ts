@@ -1,6 +1,6 @@
-import type { SubscribeOptions } from "../../client/index.js";
-import { connection } from "./connection.js";
-import { retrying } from "./errors.js";
+import { Code, type SubscribeOptions } from "../../client/index.js";
+import { connection, hasCode } from "./connection.js";
+import { isTemporary, retrying } from "./errors.js";
 import { Observable } from "./observable.js";
 
 /** Data from the server. Its reads retry by themselves, and an error lasts only until its read succeeds. */
@@ -17,11 +17,24 @@ export class LiveModel extends Observable {
     return retrying(signal, attempt, (error) => this.#setError(name, error));
   }
 
+  /** Keeps a stream running, and shows its status. `run` calls `caughtUp` once it is up to date. */
   protected stream(
     signal: AbortSignal,
     run: (options: SubscribeOptions, caughtUp: () => void) => Promise<void>,
   ): Promise<void> {
-    return connection.stream(signal, run, (error) => this.#setError("stream", error));
+    const show = (status: typeof connection.status) => signal.aborted || connection.setStatus(status);
+    const caughtUp = () => {
+      show("live");
+      this.#setError("stream", undefined);
+    };
+    const onError = (error: unknown) => {
+      show(isTemporary(error) ? "reconnecting" : "idle");
+      if (hasCode(error, Code.Unauthenticated)) connection.needsToken = error;
+      else this.#setError("stream", error);
+    };
+    const options = { signal, retryMs: Infinity, onDisconnect: () => show("reconnecting") };
+    show("connecting");
+    return retrying(signal, () => run(options, caughtUp), onError);
   }
 
   #setError(name: string, error: unknown): void {
