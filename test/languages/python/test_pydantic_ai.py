@@ -247,6 +247,19 @@ async def test_storage_grows_linearly(client, store, cid):
 
 
 @with_client
+async def test_a_history_that_is_trimmed_before_each_save_counts_each_response_once(client, store, cid):
+    conversations, conversation = TurnstoreConversationStore(client), Conversation(conversation_id=cid)
+    for number in range(6):
+        turn = exchange("Which?", str(number))
+        turn[1].usage.input_tokens = 10
+        conversation.messages = conversation.messages[-4:] + turn
+        await conversations.save(conversation)
+        saved, conversation = conversation, await conversations.load(cid)
+        assert conversation.messages == saved.messages
+    assert store.get(cid).usage.input_tokens == 60
+
+
+@with_client
 async def test_of_two_saves_one_conflicts_and_neither_undoes_an_update(client, store, cid):
     conversations = TurnstoreConversationStore(client)
     await conversations.save(Conversation(messages=LATER[:], conversation_id=cid))

@@ -112,9 +112,8 @@ class TurnstoreConversationStore(ConversationStore):
             while True:
                 stored = await self._expect(record.conversation_id, expected_revision)
                 record = replace(record, title=stored.record.title, metadata=stored.record.metadata)
-                with suppress(
-                    ConflictError
-                ):  # The write that came between may have left the revision as it was.
+                # The write that came between may have left the revision as it was.
+                with suppress(ConflictError):
                     return await self._replace(stored, record, messages, head_id=record.head_id or "")
         except (AlreadyExistsError, ConflictError, NotFoundError) as error:
             raise ConversationConflict(record.conversation_id) from error
@@ -196,7 +195,25 @@ class TurnstoreConversationStore(ConversationStore):
             documents=[pb.DocumentWrite(put=_put(record, stored.user_id))],
             head_id=head_id,
         )
+        if messages and stored.record.head_id not in (None, messages[0].parent_id):
+            await self._name_originals(request, stored.record.head_id or "")
         await append_with_orphans(self._store, request)
+
+    async def _name_originals(self, request: pb.AppendRequest, old_head_id: str) -> None:
+        """A trimmed or edited history is saved anew from its first change, with usage that was counted."""
+
+        def identity(response: pb.Message) -> tuple[int, str, str]:
+            return response.create_time.ToMicroseconds(), response.group_id, response.model
+
+        chain = await self._store.messages(
+            request.conversation_id, leaf_id=old_head_id, media_by_reference=True
+        )
+        originals = {identity(old): old.id for old in chain if old.role == pb.ROLE_ASSISTANT}
+        for message in request.messages:
+            if message.role == pb.ROLE_ASSISTANT:
+                request.original_message_ids.append(original := originals.pop(identity(message), ""))
+                if original:
+                    message.ClearField("usage")
 
     async def _stored(self, conversation_id: str) -> _Stored | None:
         request = pb.GetDocumentsRequest(
