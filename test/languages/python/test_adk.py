@@ -227,6 +227,18 @@ async def test_an_agent_goes_on_after_a_restart_and_a_redaction(client, store, c
 
 
 @with_client
+async def test_what_was_spoken_in_a_live_session_is_the_messages_text(client, store, cid):
+    service, where = TurnstoreSessionService(client), {"app_name": "app", "user_id": cid, "session_id": "s"}
+    events = [
+        event("user", input_transcription={"text": "Rain?", "finished": True}),
+        event("bot", output_transcription={"text": "Drizzle", "finished": True}),
+    ]
+    await service.append_events(await service.create_session(**where), events)
+    assert (await service.get_session(**where)).events == events
+    assert said(store, service.conversation_id(**where)) == [("user", "Rain?"), ("assistant", "Drizzle")]
+
+
+@with_client
 async def test_storage_grows_linearly(client, store, cid):
     service = TurnstoreSessionService(client)
     session = await service.create_session(app_name="app", user_id=cid)

@@ -26,6 +26,10 @@ def message_of(event: dict[str, Any]) -> pb.Message:
         "function_response" in part for part in given
     )
     parts = [typed for part in given if (typed := _typed(part, by_model))]
+    if not content:
+        # In a live session, what was spoken is an event of its own.
+        spoken = (event.get(f"{side}_transcription", {}).get("text") for side in ("input", "output"))
+        parts = [text_part(text) for text in spoken if text]
     message = pb.Message(
         id=as_id(event["id"]),
         role=pb.ROLE_ASSISTANT if by_model else request_role(parts),
