@@ -3,6 +3,17 @@ export type JsonObject = Record<string, unknown>;
 export const isObject = (value: unknown): value is JsonObject =>
   typeof value === "object" && value !== null && !Array.isArray(value);
 
+/** A call's arguments, for a framework that needs an object. */
+export function argumentsOf(text: string): JsonObject {
+  try {
+    const value: unknown = JSON.parse(text || "{}");
+    if (isObject(value)) return value;
+  } catch {
+    // An edit may have left any text there.
+  }
+  return { arguments: text };
+}
+
 /** JSON with sorted keys and well-formed strings, so that a value and its stored copy compare equal. */
 export function canonicalJson(value: unknown): string {
   return JSON.stringify(value, (_key, member: unknown) => {

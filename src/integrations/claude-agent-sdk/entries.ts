@@ -13,7 +13,7 @@ import {
   UsageSchema,
 } from "../../client/index.js";
 import { asId } from "../ids.js";
-import { isObject, type JsonObject } from "../json.js";
+import { argumentsOf, isObject, type JsonObject } from "../json.js";
 import { parseMedia, sourceText } from "../media.js";
 import { fillTemplate, templateOf } from "../templates.js";
 
@@ -137,16 +137,6 @@ function typed(block: JsonObject, speaker: string): MessageInitShape<typeof Part
   return undefined;
 }
 
-function inputOf(text: string): JsonObject {
-  try {
-    const input: unknown = JSON.parse(text || "{}");
-    if (isObject(input)) return input;
-  } catch {
-    // An edit may have left any text there.
-  }
-  return { arguments: text };
-}
-
 /** Nothing for a part that Anthropic would refuse. */
 function blocksOf({ kind, signature }: Part): unknown[] {
   switch (kind.case) {
@@ -157,7 +147,12 @@ function blocksOf({ kind, signature }: Part): unknown[] {
       return signature ? [{ type: "thinking", thinking: kind.value.text, signature }] : [];
     case "toolCall":
       return [
-        { type: "tool_use", id: kind.value.id, name: kind.value.name, input: inputOf(kind.value.arguments) },
+        {
+          type: "tool_use",
+          id: kind.value.id,
+          name: kind.value.name,
+          input: argumentsOf(kind.value.arguments),
+        },
       ];
     case "toolResult": {
       const { callId, parts, isError } = kind.value;

@@ -8,6 +8,7 @@ import type {
 import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { unless } from "../../client/errors.js";
 import { ConversationOrder, ErrorReason, type Turnstore } from "../../client/index.js";
+import { pages } from "../../common/pages.js";
 import type { CreateSettings } from "../history.js";
 import { FRAMEWORK } from "./entries.js";
 import { Transcript } from "./transcript.js";
@@ -62,17 +63,14 @@ export class TurnstoreSessionStore implements SessionStore {
   async listSessions(projectKey: string): Promise<{ sessionId: string; mtime: number }[]> {
     const filter = { userId: this.#userId, tag: this.#tag(projectKey), order: ConversationOrder.CREATION };
     const sessions = [];
-    let pageToken = "";
-    do {
-      const page = await this.#client.listConversations({ ...filter, pageToken });
+    for await (const page of pages((pageToken) => this.#client.listConversations({ ...filter, pageToken }))) {
       for (const { id, updateTime } of page.conversations) {
         const sessionId = id.slice(0, id.lastIndexOf("@"));
         // A branch has the tag too.
         if (updateTime && id === this.#mainId({ projectKey, sessionId }))
           sessions.push({ sessionId, mtime: timestampMs(updateTime) });
       }
-      pageToken = page.nextPageToken;
-    } while (pageToken);
+    }
     return sessions;
   }
 

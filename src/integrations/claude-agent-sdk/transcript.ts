@@ -8,6 +8,7 @@
 // A session resumes without anything under copies/, so that it can be deleted after a redaction.
 import { foldSessionSummary, type SessionKey, type SessionStoreEntry } from "@anthropic-ai/claude-agent-sdk";
 import type { Document, Documents, Message, Turnstore } from "../../client/index.js";
+import { pages } from "../../common/pages.js";
 import { type CreateSettings, retryOnConflict, unlessMissing } from "../history.js";
 import type { JsonObject } from "../json.js";
 import { appendWithOrphans } from "../orphans.js";
@@ -106,16 +107,9 @@ export class Transcript {
 
   async #messages(): Promise<Map<string, Message>> {
     const found = new Map<string, Message>();
-    let pageToken = "";
-    do {
-      const page = await this.#client.listMessages({
-        conversationId: this.#conversationId,
-        pageSize: 10_000,
-        pageToken,
-      });
+    const request = { conversationId: this.#conversationId, pageSize: 10_000 };
+    for await (const page of pages((pageToken) => this.#client.listMessages({ ...request, pageToken })))
       for (const message of page.messages) found.set(message.id, message);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
     return found;
   }
 

@@ -1,6 +1,7 @@
 import { unless } from "../../client/errors.js";
 import { readChain } from "../../client/history.js";
 import { ErrorReason, type Message, type Turnstore } from "../../client/index.js";
+import { pages } from "../../common/pages.js";
 
 /** A list with many gaps has a span for each. After this many, one read of the whole tree is cheaper. */
 const MOST_CHAIN_READS = 8;
@@ -46,11 +47,8 @@ export class Chains {
   }
 
   async #readTree(): Promise<void> {
-    let pageToken = "";
-    do {
-      const page = await this.#client.listMessages({ conversationId: this.#conversationId, pageToken });
+    const conversationId = this.#conversationId;
+    for await (const page of pages((pageToken) => this.#client.listMessages({ conversationId, pageToken })))
       for (const message of page.messages) this.#messages.set(message.id, message);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
   }
 }

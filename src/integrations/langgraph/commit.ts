@@ -13,11 +13,16 @@ import { asId } from "../ids.js";
 import type { Identity, KnownMessages, Place } from "./known-messages.js";
 import { checkpointKey, valueKey, writesKey } from "./layout.js";
 import { identityOf, isStorable, toStored } from "./messages.js";
-import type { CheckpointRecord, Encoding, WritesRecord } from "./records.js";
+import { type CheckpointRecord, type Encoding, LANGUAGE, type WritesRecord } from "./records.js";
 import { type Locate, takeSpans } from "./spans.js";
 
 /** The input of a run. Its messages have no ids yet, and are stored when they reach their own channel. */
 const START = "__start__";
+
+interface PutOptions {
+  ifAbsent?: boolean;
+  language?: string;
+}
 
 /** Builds one commit to a namespace of a thread. */
 export class Commit {
@@ -41,7 +46,9 @@ export class Commit {
   async addCheckpoint(whole: Checkpoint, metadata: CheckpointMetadata, parent: string): Promise<void> {
     const { channel_values: _, ...checkpoint } = whole;
     const record: CheckpointRecord = { checkpoint, metadata, parent };
-    await this.#put(checkpointKey(this.#namespace, checkpoint.id), record, async () => []);
+    await this.#put(checkpointKey(this.#namespace, checkpoint.id), record, async () => [], {
+      language: LANGUAGE,
+    });
   }
 
   /** Adds the values that have changed. The messages of the root graph's `mainChannel` form the main chain. */
@@ -60,12 +67,8 @@ export class Commit {
   async addWrites(checkpointId: string, taskId: string, path: string, all: readonly PendingWrite[]) {
     const put = (suffix: number, writes: WritesRecord["writes"]) => {
       const key = writesKey(this.#namespace, checkpointId, taskId, suffix);
-      return this.#put(
-        key,
-        { path, writes } satisfies WritesRecord,
-        (list) => this.#locate(list),
-        suffix > 0,
-      );
+      const record: WritesRecord = { path, writes };
+      return this.#put(key, record, (list) => this.#locate(list), { ifAbsent: suffix > 0 });
     };
     const ordinary: WritesRecord["writes"] = [];
     for (const [position, [channel, value]] of all.entries()) {
@@ -76,10 +79,10 @@ export class Commit {
     if (ordinary.length > 0) await put(ordinary.length, ordinary);
   }
 
-  async #put(key: string, whole: unknown, locate: Locate, ifAbsent = false): Promise<void> {
+  async #put(key: string, whole: unknown, locate: Locate, { ifAbsent, language }: PutOptions = {}) {
     const [rest, spans] = await takeSpans(whole, locate);
     const [type, value] = await this.#serde.dumpsTyped(spans.length > 0 ? [rest, spans] : whole);
-    const encoding: Encoding = spans.length > 0 ? { type, spans: true } : { type };
+    const encoding: Encoding = { type, language, spans: spans.length > 0 || undefined };
     this.documents.push({ put: { key, value, metadataJson: JSON.stringify(encoding), ifAbsent } });
   }
 

@@ -7,13 +7,20 @@ const isAmong = (value: unknown, list: unknown) =>
 const numberOf = (value: unknown): number =>
   typeof value === "number" || (typeof value === "string" && value.trim()) ? Number(value) : Number.NaN;
 
+/** Negative if the value is below the operand. A text that is no number, such as a date, compares as text. */
+function compare(value: unknown, operand: unknown): number {
+  if (typeof value === "string" && typeof operand === "string" && Number.isNaN(numberOf(operand)))
+    return Buffer.compare(Buffer.from(value), Buffer.from(operand));
+  return numberOf(value) - numberOf(operand);
+}
+
 const OPERATORS = new Map<string, (value: unknown, operand: unknown) => boolean>([
   ["$eq", sameJson],
   ["$ne", (value, operand) => !sameJson(value, operand)],
-  ["$gt", (value, operand) => numberOf(value) > numberOf(operand)],
-  ["$gte", (value, operand) => numberOf(value) >= numberOf(operand)],
-  ["$lt", (value, operand) => numberOf(value) < numberOf(operand)],
-  ["$lte", (value, operand) => numberOf(value) <= numberOf(operand)],
+  ["$gt", (value, operand) => compare(value, operand) > 0],
+  ["$gte", (value, operand) => compare(value, operand) >= 0],
+  ["$lt", (value, operand) => compare(value, operand) < 0],
+  ["$lte", (value, operand) => compare(value, operand) <= 0],
   ["$in", isAmong],
   ["$nin", (value, operand) => !isAmong(value, operand)],
 ]);

@@ -1,10 +1,12 @@
 // The keys of LangGraph's documents, which are the same in Python. docs/langgraph.md describes them.
-import { keyOf } from "../keys.js";
+// Segments may hold any text. A key whose last segment is "" is the prefix of those under it.
+
+const escaped = (segment: string | number) => String(segment).replaceAll("%", "%25").replaceAll("/", "%2F");
 
 const keysUnder =
   (kind: string) =>
   (...segments: (string | number)[]): string =>
-    keyOf("langgraph", kind, ...segments);
+    ["langgraph", kind, ...segments.map(escaped)].join("/");
 
 /** Namespace, checkpoint id. */
 export const checkpointKey = keysUnder("c");
@@ -14,3 +16,6 @@ export const valueKey = keysUnder("v");
 export const writesKey = keysUnder("w");
 /** The namespace's labels, an empty segment, the item's key. */
 export const itemKey = keysUnder("s");
+
+/** What the key was made from. */
+export const segmentsOf = (key: string): string[] => key.split("/").slice(2).map(decodeURIComponent);

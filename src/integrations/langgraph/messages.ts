@@ -2,7 +2,14 @@
 import { hash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
 import { base64Decode, base64Encode } from "@bufbuild/protobuf/wire";
-import { AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage } from "@langchain/core/messages";
+import {
+  AIMessage,
+  AIMessageChunk,
+  BaseMessage,
+  HumanMessage,
+  SystemMessage,
+  ToolMessage,
+} from "@langchain/core/messages";
 import type { SerializerProtocol } from "@langchain/langgraph-checkpoint";
 import {
   type Message,
@@ -11,11 +18,10 @@ import {
   type PartInit,
   ProviderFieldsSchema,
   Role,
-  type ToolCall,
   toolCallsOf,
 } from "../../client/index.js";
 import { asId } from "../ids.js";
-import { isObject, type JsonObject } from "../json.js";
+import { argumentsOf, isObject, type JsonObject } from "../json.js";
 import { parseMedia, sourceText } from "../media.js";
 import { fillTemplate, templateOf } from "../templates.js";
 import type { Identity } from "./known-messages.js";
@@ -33,14 +39,18 @@ const KINDS = [
 const CLASSES = new Map<Role, new (fields: never) => BaseMessage>(KINDS);
 /** By name, since an application can have several copies of LangChain's classes. */
 const ROLES = new Map(KINDS.map(([role, kind]) => [kind.lc_name(), role]));
+/** A model's stream adds up to one, which an application's own reducer may leave in the state. */
+const CHUNK = AIMessageChunk.lc_name();
+ROLES.set(CHUNK, Role.ASSISTANT);
 
 interface Template {
   fields: JsonObject;
+  chunk?: true;
   /** The fields that JSON cannot hold: the serializer's type, and its bytes in base64. */
   serialized?: Record<string, [type: string, base64: string]>;
 }
 
-/** Chunks and the rarer kinds of message stay in their channel's value. */
+/** The rarer kinds of message stay in their channel's value. */
 export const isStorable = (value: unknown): value is BaseMessage =>
   BaseMessage.isInstance(value) && ROLES.has(value[Symbol.toStringTag]);
 
@@ -59,6 +69,7 @@ function isJson(value: unknown, depth = 0): boolean {
 
 async function templateFor(message: BaseMessage, serde: SerializerProtocol): Promise<Template> {
   const template: Template = { fields: {} };
+  if (message[Symbol.toStringTag] === CHUNK) template.chunk = true;
   for (const name of Object.keys(message)) {
     const value: unknown = Reflect.get(message, name);
     if (value === undefined || name === "type" || name.startsWith("lc_")) continue;
@@ -161,16 +172,6 @@ function blocksOf({ kind }: Part): JsonObject[] {
   return source.case === "url" ? [{ type, url: source.value }] : [];
 }
 
-function argumentsOf(call: ToolCall): JsonObject {
-  try {
-    const value: unknown = JSON.parse(call.arguments || "{}");
-    if (isObject(value)) return value;
-  } catch {
-    // An edit may have stored any text.
-  }
-  return { arguments: call.arguments };
-}
-
 /** A message that was edited or redacted, from its parts alone. */
 function fieldsOf(stored: Message): JsonObject {
   const [result] = stored.parts.flatMap(({ kind }) => (kind.case === "toolResult" ? [kind.value] : []));
@@ -186,7 +187,7 @@ function fieldsOf(stored: Message): JsonObject {
   const calls = toolCallsOf(stored).map((call) => ({
     id: call.id,
     name: call.name,
-    args: argumentsOf(call),
+    args: argumentsOf(call.arguments),
   }));
   return calls.length > 0 ? { ...fields, tool_calls: calls } : fields;
 }
@@ -196,5 +197,6 @@ export async function fromStored(stored: Message, serde: SerializerProtocol): Pr
   const fields = template?.fields ?? fieldsOf(stored);
   for (const [name, [type, base64]] of Object.entries(template?.serialized ?? {}))
     fields[name] = await serde.loadsTyped(type, base64Decode(base64));
-  return new (CLASSES.get(stored.role) ?? HumanMessage)(fields as never);
+  const kind = template?.chunk ? AIMessageChunk : (CLASSES.get(stored.role) ?? HumanMessage);
+  return new kind(fields as never);
 }

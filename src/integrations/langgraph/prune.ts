@@ -1,6 +1,5 @@
 import { limits } from "../../common/limits.js";
-import { segmentsOf } from "../keys.js";
-import { valueKey, writesKey } from "./layout.js";
+import { segmentsOf, valueKey, writesKey } from "./layout.js";
 import { collect, type Entry, type ThreadReader, valueKeysOf } from "./reader.js";
 
 /** A checkpoint and the ancestors whose writes its delta channels replay. */
@@ -34,7 +33,7 @@ export async function keepLatest(reader: ThreadReader): Promise<void> {
     }
   }
   const isOutdated = (key: string) => {
-    const [, , namespace = "", id = ""] = segmentsOf(key);
+    const [namespace = "", id = ""] = segmentsOf(key);
     // Writes can arrive before their checkpoint.
     return !kept.has(writesKey(namespace, id)) && id < (latest.get(namespace)?.id ?? "");
   };

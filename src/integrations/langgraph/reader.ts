@@ -10,12 +10,17 @@ import {
   writesSortKey,
 } from "@langchain/langgraph-checkpoint";
 import type { Document, Documents, Turnstore } from "../../client/index.js";
-import { segmentsOf } from "../keys.js";
 import { Chains } from "./chains.js";
 import type { KnownMessages } from "./known-messages.js";
-import { checkpointKey, valueKey, writesKey } from "./layout.js";
+import { checkpointKey, segmentsOf, valueKey, writesKey } from "./layout.js";
 import { fromStored, identityOf } from "./messages.js";
-import type { CheckpointRecord, Encoding, WithSpans, WritesRecord } from "./records.js";
+import {
+  type CheckpointRecord,
+  type Encoding,
+  LANGUAGE,
+  type WithSpans,
+  type WritesRecord,
+} from "./records.js";
 import { fillSpans } from "./spans.js";
 
 /** How many checkpoints are loaded together. */
@@ -45,6 +50,9 @@ export const valueKeysOf = ({ namespace, checkpoint }: Entry): [channel: string,
     valueKey(namespace, channel, version),
   ]);
 
+const isOwn = ({ metadataJson }: Document): boolean =>
+  (JSON.parse(metadataJson || "{}") as Encoding).language === LANGUAGE;
+
 export async function collect<T>(items: AsyncIterable<T>, most = Number.POSITIVE_INFINITY): Promise<T[]> {
   const all: T[] = [];
   for await (const item of items) if (all.push(item) >= most) break;
@@ -69,6 +77,12 @@ export class ThreadReader {
     this.#serde = serde;
     this.#threadId = threadId;
     this.#chains = new Chains(client, threadId);
+  }
+
+  /** Whether it has checkpoints, in this language. */
+  async isThread(): Promise<boolean> {
+    const [first] = await collect(this.documents.list({ prefix: checkpointKey(""), pageSize: 1 }), 1);
+    return first !== undefined && isOwn(first);
   }
 
   /** The checkpoint with this id or, with none, the latest. */
@@ -148,7 +162,7 @@ export class ThreadReader {
   async pendingWrites(documents: readonly Document[]): Promise<CheckpointPendingWrite[]> {
     const first = new Map<string, [WritesSortKey, CheckpointPendingWrite]>();
     for (const document of documents.toSorted((a, b) => Number(a.version - b.version))) {
-      const [, , , , taskId = ""] = segmentsOf(document.key);
+      const [, , taskId = ""] = segmentsOf(document.key);
       const { path, writes } = await this.decode<WritesRecord>(document);
       for (const [index, channel, value] of writes) {
         const id = `${index} ${taskId}`;
@@ -190,7 +204,11 @@ export class ThreadReader {
   }
 
   async #entryOf(document: Document): Promise<Entry> {
-    const [, , namespace = "", id = ""] = segmentsOf(document.key);
+    if (!isOwn(document))
+      throw new Error(
+        `Thread ${JSON.stringify(this.#threadId)} has the checkpoints of another language's LangGraph. Use another thread id, or read its messages with getChain`,
+      );
+    const [namespace = "", id = ""] = segmentsOf(document.key);
     return { ...(await this.decode<CheckpointRecord>(document)), key: document.key, namespace, id };
   }
 

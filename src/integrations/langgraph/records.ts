@@ -8,7 +8,11 @@ export interface Encoding {
   type: string;
   /** The value is a pair: the rest, and its spans. */
   spans?: true;
+  /** Who wrote a checkpoint. The languages' LangGraphs cannot continue each other's. */
+  language?: string;
 }
+
+export const LANGUAGE = "javascript";
 
 export type WithSpans = [rest: unknown, spans: Span[]];
 

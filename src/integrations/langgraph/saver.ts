@@ -12,6 +12,7 @@ import {
   type SerializerProtocol,
 } from "@langchain/langgraph-checkpoint";
 import { ConversationOrder, type Turnstore } from "../../client/index.js";
+import { pages } from "../../common/pages.js";
 import type { CreateSettings } from "../history.js";
 import { sameJson } from "../json.js";
 import { appendWithOrphans } from "../orphans.js";
@@ -72,9 +73,10 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
         if (--wanted <= 0) return;
       }
     }
-    for await (const threadId of thread_id === undefined ? this.#threadIds() : [String(thread_id)]) {
+    for await (const reader of thread_id === undefined
+      ? this.#allThreads()
+      : [this.#reader(String(thread_id))]) {
       if (wanted <= 0) return;
-      const reader = this.#reader(threadId);
       yield* reader.tuples(matching(reader));
     }
   }
@@ -161,7 +163,10 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
   async #read(threadId: string, namespace: string, id: string): Promise<CheckpointTuple | undefined> {
     const reader = this.#reader(threadId);
     for (;;) {
+      const hadMessages = this.#threads.of(threadId).size > 0;
       const entry = await reader.find(namespace, id);
+      // Its checkpoints have been deleted, and perhaps its messages erased, which leaves the uid as it was.
+      if (hadMessages && !entry && !namespace && !id) this.#threads.forget(threadId);
       reader.known = this.#threads.of(threadId, reader.uid);
       const [tuple] = await collect(reader.tuples(entry ? [entry] : []));
       // It was pruned between the two reads.
@@ -187,12 +192,12 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
     for (const place of places) known.add(place);
   }
 
-  async *#threadIds(): AsyncGenerator<string, void> {
-    const request = { order: ConversationOrder.CREATION, light: true, pageToken: "" };
-    do {
-      const page = await this.#options.client.listConversations(request);
-      yield* page.conversations.map(({ id }) => id);
-      request.pageToken = page.nextPageToken;
-    } while (request.pageToken);
+  async *#allThreads(): AsyncGenerator<ThreadReader, void> {
+    const { client } = this.#options;
+    const request = { order: ConversationOrder.CREATION, light: true };
+    for await (const page of pages((pageToken) => client.listConversations({ ...request, pageToken }))) {
+      for (const reader of page.conversations.map(({ id }) => this.#reader(id)))
+        if (await reader.isThread()) yield reader;
+    }
   }
 }

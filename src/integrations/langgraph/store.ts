@@ -18,9 +18,9 @@ import {
   timestampDate,
 } from "../../client/index.js";
 import { limits } from "../../common/limits.js";
-import { segmentsOf } from "../keys.js";
+import { pages } from "../../common/pages.js";
 import { passes } from "./filter.js";
-import { itemKey } from "./layout.js";
+import { itemKey, segmentsOf } from "./layout.js";
 
 export interface TurnstoreStoreOptions {
   client: Turnstore;
@@ -36,7 +36,7 @@ export interface TurnstoreStoreOptions {
 const startsWith = (labels: readonly string[], prefix: readonly string[]): boolean =>
   prefix.every((label, index) => labels[index] === label);
 
-const namespaceIn = (key: string): string[] => segmentsOf(key).slice(2, -2);
+const namespaceIn = (key: string): string[] => segmentsOf(key).slice(0, -2);
 
 function itemOf({ key, value, createTime, updateTime }: Document): Item {
   return {
@@ -149,11 +149,7 @@ export class TurnstoreStore extends BaseStore {
     const owner = this.#ownerOf(namespace);
     yield* this.#documentsOf(owner).list(range);
     if (owner !== undefined || !this.#userPrefixes.some((prefix) => startsWith(prefix, namespace))) return;
-    let pageToken = "";
-    do {
-      const page = await this.#client.listDocumentUsers({ pageToken });
-      for (const userId of page.userIds) yield* this.#documentsOf(userId).list(range);
-      pageToken = page.nextPageToken;
-    } while (pageToken);
+    for await (const { userIds } of pages((pageToken) => this.#client.listDocumentUsers({ pageToken })))
+      for (const userId of userIds) yield* this.#documentsOf(userId).list(range);
   }
 }

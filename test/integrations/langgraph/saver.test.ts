@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { Document } from "@langchain/core/documents";
 import {
   AIMessage,
+  AIMessageChunk,
   ChatMessage,
   HumanMessage,
   RemoveMessage,
@@ -25,7 +26,7 @@ import * as turnstore from "../../../src/client/node.js";
 import { TurnstoreSaver, TurnstoreStore } from "../../../src/integrations/langgraph/index.js";
 import { projectRoot } from "../../support/process.js";
 import { useRestartableServer } from "../server.js";
-import { agent, all, graphOf, say, texts, thread } from "./graphs.js";
+import { agent, all, graphOf, say, texts, thread, USAGE } from "./graphs.js";
 
 const server = useRestartableServer();
 /** Each knows nothing of the others, as in separate processes. */
@@ -270,10 +271,25 @@ describe("messages", () => {
     ]);
   });
 
+  /** Unlike LangGraph's own reducer, it gives no ids and leaves chunks as they are. */
+  const state = Annotation.Root({
+    messages: Annotation({ reducer: (a, b) => a.concat(b), default: () => [] }),
+  });
+
+  it("that a node adds up from chunks are typed like any other", async () => {
+    const tool_call_chunks = [{ id: "c", name: "find", args: '{"n": 1}' }];
+    const last = new AIMessageChunk({ content: "look", tool_call_chunks, usage_metadata: USAGE });
+    const answer = new AIMessageChunk({ id: "a", content: "Let me " }).concat(last);
+    const graph = (messages) => graphOf(saver(), () => ({ messages }), state);
+    await graph([answer]).invoke({ messages: [new HumanMessage("a")] }, thread("chunks"));
+    const { messages } = await graph([]).invoke({ messages: [new HumanMessage("b")] }, thread("chunks"));
+    expect(fields(messages[1])).toEqual(fields(answer));
+    const typed = await tree("chunks");
+    expect(typed.map(textOf)).toEqual(["a", "Let me look", "b"]);
+    expect([typed[1].parts[1].kind.value.arguments, typed[1].usage.inputTokens]).toEqual(['{"n":1}', 10n]);
+  });
+
   it("without ids are each on the chain, even when they repeat", async () => {
-    const state = Annotation.Root({
-      messages: Annotation({ reducer: (a, b) => a.concat(b), default: () => [] }),
-    });
     const turn = () =>
       graphOf(saver(), () => ({ messages: [new AIMessage("ok")] }), state).invoke(
         { messages: [new HumanMessage("yes")] },
@@ -312,13 +328,31 @@ describe("another writer", () => {
     expect(await tree("shared")).toHaveLength(14);
   });
 
-  it("can delete a thread, which then starts afresh", async () => {
+  const removals = {
+    "delete a thread": (id) => saver().deleteThread(id),
+    "erase a thread and its documents": async (conversationId) => {
+      await server.client.replaceMessages({ conversationId, erase: true });
+      await server.client.documents({ conversationId }).write([{ deletePrefix: "" }]);
+    },
+  };
+
+  it.for(Object.keys(removals))("can %s, which then starts afresh", async (id) => {
     const graph = graphOf(saver());
     const first = { messages: [{ role: "user", content: "a", id: "same" }] };
-    await graph.invoke(first, thread("again"));
-    await saver().deleteThread("again");
-    await graph.invoke(first, thread("again"));
-    expect(texts(await stateOf("again"))).toEqual(["a", "re: a"]);
+    await graph.invoke(first, thread(id));
+    await removals[id](id);
+    await graph.invoke(first, thread(id));
+    expect(texts(await stateOf(id))).toEqual(["a", "re: a"]);
+  });
+
+  it("in Python has threads that are refused, and left out of a list of all", async () => {
+    await server.client
+      .documents({ conversationId: "python's" })
+      .put("langgraph/c//1", "", { metadataJson: '{"type":"msgpack","language":"python"}' });
+    await expect(graphOf(saver()).invoke(say("a"), thread("python's"))).rejects.toThrow("another language");
+    await expect(saver().prune(["python's"])).rejects.toThrow("another language");
+    expect(await tree("python's")).toEqual([]);
+    expect(await all(saver().list({}, { filter: { step: "none" } }))).toEqual([]);
   });
 
   it("can redact a message: the graph sees that, and a prune removes the copies", async () => {

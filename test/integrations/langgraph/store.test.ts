@@ -76,6 +76,13 @@ it("serves a graph's nodes, and keeps an item's times", async () => {
   expect([createdAt.getUTCFullYear(), updatedAt.getUTCFullYear()]).toEqual([2040, 2041]);
 });
 
+it("compares dates and other text as text, and numbers as numbers", async () => {
+  for (const at of ["2030-01-09", "2030-01-10", "9", 10, null]) await storeOf().put(["a"], `${at}`, { at });
+  const keys = async (at) => (await storeOf().search([], { filter: { at } })).map(({ key }) => key);
+  expect(await keys({ $gt: "2030-01-09", $lte: "2031-01" })).toEqual(["2030-01-10"]);
+  expect(await keys({ $gte: "9", $lt: 11 })).toEqual(["10", "9"]);
+});
+
 it("refuses what it would misread", async () => {
   await storeOf().put(["a"], "k", { n: 1 });
   await expect(storeOf().search([], { filter: { n: { $like: 1 } } })).rejects.toThrow("not $like");

@@ -10,11 +10,12 @@ from pathlib import Path
 from typing import Annotated, TypedDict
 
 import pytest
-from adapter_kit import purge, search
+from adapter_kit import purge, said, search
 from langchain.agents import create_agent
 from langchain_core.language_models import GenericFakeChatModel
 from langchain_core.messages import (
     AIMessage,
+    AIMessageChunk,
     ChatMessage,
     HumanMessage,
     RemoveMessage,
@@ -303,6 +304,45 @@ def test_messages_without_ids_are_each_on_the_chain(store, cid):
     assert tree(store, cid) == [text_of(each) for each in store.messages(cid)] == ["yes", "re: yes"] * 3
 
 
+def test_an_answer_that_was_added_up_from_chunks_is_a_typed_message(store, cid):
+    class State(TypedDict):
+        messages: Annotated[list, operator.add]
+
+    call = {"id": "c", "name": "find", "args": '{"n": 1}', "index": 0}
+    answer = AIMessageChunk("Let me ", id="a") + AIMessageChunk("look", tool_call_chunks=[call])
+    graph = graph_of(TurnstoreSaver(store), lambda _: {"messages": [answer]}, State)
+    graph.invoke({"messages": [HumanMessage("find it")]}, thread(cid))
+    assert said(store, cid) == [("user", "find it"), ("assistant", "Let me look", 'find({"n":1})')]
+    assert graph.get_state(thread(cid)).values["messages"][1] == answer
+
+
+def test_a_thread_whose_messages_and_documents_were_erased_starts_afresh(store, cid):
+    graph, first = graph_of(TurnstoreSaver(store)), {"messages": [HumanMessage("a", id="same")]}
+    graph.invoke(first, thread(cid))
+    store.replace(cid, [], erase=True)
+    store.write_documents(v1.DocumentScope(conversation_id=cid), [v1.DocumentWrite(delete_prefix="")])
+    graph.invoke(first, thread(cid))
+    assert texts(state_of(store, cid)) == ["a", "re: a"]
+
+
+def test_javascripts_thread_is_refused_and_left_out_of_a_list_of_all(store, cid):
+    class Own(Turnstore):
+        def list_conversations(self, **_):
+            return [store.get(cid)]
+
+    encoding = '{"type":"json","language":"javascript"}'
+    store.put_document(v1.DocumentScope(conversation_id=cid), "langgraph/c//1", "{}", metadata_json=encoding)
+    with Own() as client:
+        saver = TurnstoreSaver(client)
+        with pytest.raises(ValueError, match="another language"):
+            graph_of(saver).invoke(say("a"), thread(cid))
+        with pytest.raises(ValueError, match="another language"):
+            saver.prune([cid])
+        saver.delete_for_runs(["run"])
+        assert list(saver.list(None)) == []
+    assert store.get(cid).version == 1
+
+
 def test_a_list_with_a_gap_in_every_turn_is_read_and_copied_whole(store, cid):
     saver = TurnstoreSaver(store)
     graph = graph_of(saver)
@@ -414,6 +454,18 @@ def script(memories, root):
 def test_the_store_answers_as_the_in_memory_one_does(store, cid, owner):
     options = {"tenant": {}, "user": {"user_id": cid}, "label": {"user_prefixes": [(cid, "memories")]}}[owner]
     assert script(TurnstoreStore(store, **options), cid) == script(InMemoryStore(), cid)
+
+
+def test_a_filter_compares_dates_and_other_text_as_text_and_numbers_as_numbers(store, cid):
+    memories = TurnstoreStore(store, user_id=cid)
+    for at in ("2030-01-09", "2030-01-10", "9", 10, None):
+        memories.put(("a",), str(at), {"at": at})
+
+    def keys(at):
+        return [item.key for item in memories.search((), filter={"at": at})]
+
+    assert keys({"$gt": "2030-01-09", "$lte": "2031-01"}) == ["2030-01-10"]
+    assert keys({"$gte": "9", "$lt": 11}) == ["10", "9"]
 
 
 def test_a_read_renews_an_items_lifetime_and_not_its_update_time(store, cid):

@@ -15,7 +15,7 @@ from turnstore._options import Preconditions
 from .connection import Connection
 from .paging import pages_of
 
-_KEYS_PER_REQUEST = 1_000
+DOCUMENTS_PER_REQUEST = 1_000
 
 
 class DocumentRange(TypedDict, total=False):
@@ -78,8 +78,8 @@ class DocumentMethods(Connection):
         if isinstance(keys, str):
             raise TypeError("keys must be a list of strings")
         found: dict[str, pb.Document] = {}
-        for at in range(0, len(keys), _KEYS_PER_REQUEST):
-            request = pb.GetDocumentsRequest(scope=scope, keys=keys[at : at + _KEYS_PER_REQUEST])
+        for at in range(0, len(keys), DOCUMENTS_PER_REQUEST):
+            request = pb.GetDocumentsRequest(scope=scope, keys=keys[at : at + DOCUMENTS_PER_REQUEST])
             for page in pages_of(self.documents.GetDocuments, request):
                 found.update((document.key, document) for document in page.documents)
         return found

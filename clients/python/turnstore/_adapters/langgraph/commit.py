@@ -16,7 +16,7 @@ from turnstore._adapters.calls import as_id
 from turnstore._json import json_text
 
 from .known_messages import Identity, KnownMessages, Place
-from .layout import checkpoint_key, value_key, writes_key
+from .layout import LANGUAGE, checkpoint_key, value_key, writes_key
 from .messages import identity_of, is_storable, to_stored
 from .spans import Locate, take_spans
 
@@ -40,7 +40,7 @@ class Commit:
     def add_checkpoint(self, whole: Checkpoint, metadata: CheckpointMetadata, parent: str) -> None:
         checkpoint = {name: value for name, value in whole.items() if name != "channel_values"}
         record = {"checkpoint": checkpoint, "metadata": metadata, "parent": parent}
-        self._put(checkpoint_key(self._namespace, whole["id"]), record, lambda _: ())
+        self._put(checkpoint_key(self._namespace, whole["id"]), record, lambda _: (), language=LANGUAGE)
 
     def add_values(self, values: Mapping[str, Any], versions: ChannelVersions, main_channel: str) -> None:
         """Adds the values that have changed. The root graph's `main_channel` makes the main chain."""
@@ -73,10 +73,10 @@ class Commit:
         if ordinary:
             put(len(ordinary), ordinary)
 
-    def _put(self, key: str, whole: Any, locate: Locate, if_absent: bool = False) -> None:
+    def _put(self, key: str, whole: Any, locate: Locate, if_absent: bool = False, **more: str) -> None:
         rest, spans = take_spans(whole, locate)
         kind, value = self._serde.dumps_typed([rest, spans] if spans else whole)
-        encoding = json_text({"type": kind, "spans": True} if spans else {"type": kind})
+        encoding = json_text({"type": kind, **more, **({"spans": True} if spans else {})})
         put = pb.DocumentPut(key=key, value=bytes(value), metadata_json=encoding, if_absent=if_absent)
         self.request.documents.add(put=put)
 

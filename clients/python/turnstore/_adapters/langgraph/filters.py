@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -17,13 +18,24 @@ def _number(value: Any) -> float:
         return math.nan
 
 
+def _ordering(holds: Callable[[Any, Any], bool]) -> Callable[[Any, Any], bool]:
+    """A text that is no number, such as a date, compares as text."""
+
+    def compare(value: Any, operand: Any) -> bool:
+        if isinstance(value, str) and isinstance(operand, str) and math.isnan(_number(operand)):
+            return holds(value, operand)
+        return holds(_number(value), _number(operand))
+
+    return compare
+
+
 _OPERATORS: dict[str, Callable[[Any, Any], bool]] = {
     "$eq": lambda value, operand: value == operand,
     "$ne": lambda value, operand: value != operand,
-    "$gt": lambda value, operand: _number(value) > _number(operand),
-    "$gte": lambda value, operand: _number(value) >= _number(operand),
-    "$lt": lambda value, operand: _number(value) < _number(operand),
-    "$lte": lambda value, operand: _number(value) <= _number(operand),
+    "$gt": _ordering(operator.gt),
+    "$gte": _ordering(operator.ge),
+    "$lt": _ordering(operator.lt),
+    "$lte": _ordering(operator.le),
     "$in": lambda value, operand: value in list(operand),
     "$nin": lambda value, operand: value not in list(operand),
 }

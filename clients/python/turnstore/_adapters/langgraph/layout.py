@@ -10,6 +10,9 @@ from urllib.parse import unquote
 
 from turnstore._adapters.calls import key_prefix
 
+LANGUAGE = "python"
+"""In a checkpoint's metadata. The languages' LangGraphs cannot continue each other's."""
+
 
 def _key(*segments: object) -> str:
     return key_prefix("langgraph", *map(str, segments)).removesuffix("/")

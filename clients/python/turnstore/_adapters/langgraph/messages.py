@@ -11,7 +11,14 @@ from contextlib import suppress
 from enum import Enum
 from typing import Any
 
-from langchain_core.messages import AIMessage, BaseMessage, HumanMessage, SystemMessage, ToolMessage
+from langchain_core.messages import (
+    AIMessage,
+    AIMessageChunk,
+    BaseMessage,
+    HumanMessage,
+    SystemMessage,
+    ToolMessage,
+)
 from langgraph.checkpoint.serde.base import SerializerProtocol
 from pydantic_core import to_json
 
@@ -32,6 +39,8 @@ _ROLES: dict[type[BaseMessage], pb.Role.ValueType] = {
     ToolMessage: pb.ROLE_TOOL,
 }
 _CLASSES = {role: kind for kind, role in _ROLES.items()}
+# A model's stream adds up to one, which an application's own reducer may leave in the state.
+_ROLES[AIMessageChunk] = pb.ROLE_ASSISTANT
 _DEEPEST_JSON = 64
 
 
@@ -66,6 +75,8 @@ def to_stored(message: BaseMessage, serde: SerializerProtocol) -> pb.Message:
     stored.parts.extend(parts)
 
     template: dict[str, Any] = {"fields": {}}
+    if isinstance(message, AIMessageChunk):
+        template["chunk"] = True
     for name, value in message.model_dump(exclude_defaults=True).items():
         if _is_json(value):
             template["fields"][name] = value
@@ -80,7 +91,7 @@ def from_stored(stored: pb.Message, serde: SerializerProtocol) -> BaseMessage:
     template = fill_template(stored, _FRAMEWORK) or {"fields": _fields_of(stored)}
     for name, (kind, data) in template.get("serialized", {}).items():
         template["fields"][name] = serde.loads_typed((kind, base64.b64decode(data)))
-    return _CLASSES[stored.role](**template["fields"])
+    return (AIMessageChunk if template.get("chunk") else _CLASSES[stored.role])(**template["fields"])
 
 
 def _is_json(value: Any, depth: int = 0) -> bool:

@@ -175,19 +175,25 @@ class AsyncCheckpoints:
         self.threads.forget(str(target_id))
 
     async def _readers(self, thread_id: str) -> AsyncGenerator[AsyncThreadReader, None]:
-        """For this thread or, with none, for every conversation."""
+        """For this thread or, with none, for every thread."""
         if thread_id:
             yield AsyncThreadReader(self.client, self.serde, thread_id)
             return
         async for conversation in self.client.list_conversations(order=pb.CONVERSATION_ORDER_CREATION):
-            yield AsyncThreadReader(self.client, self.serde, conversation.id)
+            reader = AsyncThreadReader(self.client, self.serde, conversation.id)
+            if await reader.is_thread():
+                yield reader
 
     async def _read(self, thread_id: str, namespace: str, id: str) -> CheckpointTuple | None:
         reader = AsyncThreadReader(self.client, self.serde, thread_id)
+        had_messages = bool(self.threads.of(thread_id).places)
         entry = await reader.find(namespace, id)
         # It may be pruned between the two reads.
         while entry and not await reader.load([entry]):
             entry = await reader.find(namespace, id)
+        if had_messages and not (entry or namespace or id):
+            # Its checkpoints are gone, and perhaps its messages erased, which leaves the uid as it was.
+            self.threads.forget(thread_id)
         reader.known = self.threads.of(thread_id, reader.uid)
         found = await reader.tuple_of(entry) if entry else None
         reader.known.namespaces.add(namespace)

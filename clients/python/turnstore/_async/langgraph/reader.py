@@ -13,7 +13,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnstore import v1 as pb
 from turnstore._adapters.langgraph.known_messages import KnownMessages, Place
-from turnstore._adapters.langgraph.layout import checkpoint_key, segments_of, value_key, writes_key
+from turnstore._adapters.langgraph.layout import LANGUAGE, checkpoint_key, segments_of, value_key, writes_key
 from turnstore._adapters.langgraph.messages import from_stored, identity_of
 from turnstore._adapters.langgraph.spans import fill_span
 
@@ -51,6 +51,10 @@ def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": id}}
 
 
+def _is_own(checkpoint: pb.Document) -> bool:
+    return bool(json.loads(checkpoint.metadata_json or "{}").get("language") == LANGUAGE)
+
+
 class AsyncThreadReader:
     def __init__(self, client: AsyncTurnstore, serde: SerializerProtocol, thread_id: str) -> None:
         self.client = client
@@ -62,6 +66,11 @@ class AsyncThreadReader:
         self._serde = serde
         self._thread_id = thread_id
         self._chains = AsyncChains(client, thread_id)
+
+    async def is_thread(self) -> bool:
+        """Whether it has checkpoints, in this language."""
+        request = pb.ListDocumentsRequest(scope=self.scope, prefix=checkpoint_key(""), page_size=1)
+        return any(map(_is_own, (await self.client.documents.ListDocuments(request)).documents))
 
     async def find(self, namespace: str, id: str) -> Entry | None:
         """The checkpoint with this id or, with none, the latest."""
@@ -154,6 +163,11 @@ class AsyncThreadReader:
             yield await self._entry_of(document)
 
     async def _entry_of(self, document: pb.Document) -> Entry:
+        if not _is_own(document):
+            raise ValueError(
+                f"thread {self._thread_id!r} has the checkpoints of another language's LangGraph; "
+                "use another thread id, or read its messages with the client's messages()"
+            )
         namespace, id = segments_of(document.key)
         record = await self.decode(document)
         return Entry(document.key, namespace, id, record["checkpoint"], record["metadata"], record["parent"])

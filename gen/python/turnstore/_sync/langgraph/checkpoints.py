@@ -176,19 +176,25 @@ class Checkpoints:
         self.threads.forget(str(target_id))
 
     def _readers(self, thread_id: str) -> Generator[ThreadReader, None]:
-        """For this thread or, with none, for every conversation."""
+        """For this thread or, with none, for every thread."""
         if thread_id:
             yield ThreadReader(self.client, self.serde, thread_id)
             return
         for conversation in self.client.list_conversations(order=pb.CONVERSATION_ORDER_CREATION):
-            yield ThreadReader(self.client, self.serde, conversation.id)
+            reader = ThreadReader(self.client, self.serde, conversation.id)
+            if reader.is_thread():
+                yield reader
 
     def _read(self, thread_id: str, namespace: str, id: str) -> CheckpointTuple | None:
         reader = ThreadReader(self.client, self.serde, thread_id)
+        had_messages = bool(self.threads.of(thread_id).places)
         entry = reader.find(namespace, id)
         # It may be pruned between the two reads.
         while entry and not reader.load([entry]):
             entry = reader.find(namespace, id)
+        if had_messages and not (entry or namespace or id):
+            # Its checkpoints are gone, and perhaps its messages erased, which leaves the uid as it was.
+            self.threads.forget(thread_id)
         reader.known = self.threads.of(thread_id, reader.uid)
         found = reader.tuple_of(entry) if entry else None
         reader.known.namespaces.add(namespace)

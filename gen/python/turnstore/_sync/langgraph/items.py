@@ -30,9 +30,8 @@ from turnstore._errors import ConflictError
 from turnstore._json import json_text
 
 from ..client import Turnstore
+from ..documents import DOCUMENTS_PER_REQUEST
 from ..paging import pages_of
-
-_WRITES_PER_REQUEST = 1_000
 
 
 def _scope(user_id: str) -> pb.DocumentScope:
@@ -80,8 +79,8 @@ class Items:
             else:
                 results.append(self._list_namespaces(op))
         for owner, its in writes.items():
-            for at in range(0, len(its), _WRITES_PER_REQUEST):
-                self.client.write_documents(_scope(owner), its[at : at + _WRITES_PER_REQUEST])
+            for at in range(0, len(its), DOCUMENTS_PER_REQUEST):
+                self.client.write_documents(_scope(owner), its[at : at + DOCUMENTS_PER_REQUEST])
         return results
 
     @staticmethod

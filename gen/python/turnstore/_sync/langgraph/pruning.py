@@ -8,9 +8,8 @@ from collections.abc import Collection
 from turnstore import v1 as pb
 from turnstore._adapters.langgraph.layout import segments_of, value_key, writes_key
 
+from ..documents import DOCUMENTS_PER_REQUEST
 from .reader import ThreadReader, Entry
-
-_DELETES_PER_REQUEST = 1_000
 
 
 def prune(reader: ThreadReader, run_ids: Collection[str] | None = None) -> None:
@@ -38,9 +37,9 @@ def prune(reader: ThreadReader, run_ids: Collection[str] | None = None) -> None:
 
     unused = [key for key in (*(entry.key for entry in entries), *values) if key not in kept_keys]
     deletes = [pb.DocumentWrite(delete=key) for key in (*unused, *filter(is_outdated, writes))]
-    for at in range(0, len(deletes), _DELETES_PER_REQUEST):
+    for at in range(0, len(deletes), DOCUMENTS_PER_REQUEST):
         reader.client.write_documents(
-            reader.scope, deletes[at : at + _DELETES_PER_REQUEST], must_exist=True
+            reader.scope, deletes[at : at + DOCUMENTS_PER_REQUEST], must_exist=True
         )
 
 
