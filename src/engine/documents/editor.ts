@@ -10,7 +10,7 @@ import type { DocumentKeys } from "./keys.js";
 import { encodeStored, INLINE_BYTES, isExpired } from "./stored.js";
 
 /** One write to one scope. */
-export interface EditTarget {
+interface EditTarget {
   readonly store: Store;
   readonly keys: DocumentKeys;
   readonly batch: WriteBatch;

@@ -20,12 +20,12 @@ export interface Page {
   readonly allFound: boolean;
 }
 
-export interface KeysPage extends Page {
+interface KeysPage extends Page {
   /** How many of the keys that were asked for it covers. */
   readonly covered: number;
 }
 
-export interface RangePage extends Page {
+interface RangePage extends Page {
   /** Set if more may follow: the last key that the page covers. */
   readonly resumeAfter: string | undefined;
 }

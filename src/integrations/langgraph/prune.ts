@@ -20,7 +20,7 @@ async function neededFor(reader: ThreadReader, latest: Entry): Promise<Entry[]> 
 export async function keepLatest(reader: ThreadReader): Promise<void> {
   const keysUnder = async (prefix: string) =>
     (await collect(reader.documents.list({ prefix, keysOnly: true, pageSize: 1000 }))).map(({ key }) => key);
-  // These are listed before the checkpoints, so that a run in progress loses nothing.
+  // These are listed before the checkpoints, so that a run from the latest one loses nothing.
   const [values, writes] = await Promise.all([keysUnder(valueKey("")), keysUnder(writesKey(""))]);
   const entries = await collect(reader.entries());
 

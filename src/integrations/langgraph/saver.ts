@@ -112,7 +112,9 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
   }
 
   /** Deletes the conversation, with its messages. */
-  override async deleteThread(threadId: string): Promise<void> {
+  override async deleteThread(id: string): Promise<void> {
+    // LangGraph takes a number as a thread's id too.
+    const threadId = String(id);
     await this.#options.client.deleteConversation({ conversationId: threadId, allowMissing: true });
     this.#threads.forget(threadId);
   }
@@ -120,7 +122,7 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
   /** Deletes the past checkpoints of threads, and so their copies of messages. The messages themselves stay. */
   async prune(threadIds: readonly string[]): Promise<void> {
     if (!Array.isArray(threadIds)) throw new TypeError("threadIds must be an array of strings");
-    for (const threadId of threadIds) await keepLatest(this.#reader(threadId));
+    for (const threadId of threadIds) await keepLatest(this.#reader(String(threadId)));
   }
 
   /** As the base class's, which makes several calls for each ancestor. This reads them in batches. */

@@ -155,6 +155,14 @@ describe("a real graph", () => {
     expect(conversations.map(({ title }) => title)).toEqual(["Bob's"]);
   });
 
+  it("runs, prunes and deletes a thread whose id is a number", async () => {
+    await graphOf(saver()).invoke(say("a"), thread(7));
+    await saver().prune([7]);
+    expect(await all(saver().list(thread(7)))).toHaveLength(1);
+    await saver().deleteThread(7);
+    expect(await saver().getTuple(thread(7))).toBeUndefined();
+  });
+
   it("replays a delta channel, also after a prune", async () => {
     const log = new DeltaChannel((state = [], writes) => state.concat(...writes), { snapshotFrequency: 45 });
     const graph = () => graphOf(saver(), () => ({ log: ["node"] }), Annotation.Root({ log: () => log }));

@@ -236,6 +236,17 @@ async def test_a_store_keeps_to_its_user_and_to_its_own_conversations(client, st
 
 
 @with_client
+async def test_a_conversation_whose_messages_were_erased_says_so_and_can_be_deleted(client, store, cid):
+    conversations = TurnstoreConversationStore(client, user_id=cid)
+    await conversations.save(Conversation(messages=EDITED[:], conversation_id=cid))
+    store.replace(cid, [], erase=True)
+    with pytest.raises(KeyError, match="were erased, delete it"):
+        await conversations.load(cid)
+    await conversations.delete(cid)
+    assert await conversations.load(cid) is None
+
+
+@with_client
 async def test_storage_grows_linearly(client, store, cid):
     conversations, conversation = TurnstoreConversationStore(client, user_id=cid), Conversation()
 

@@ -92,7 +92,7 @@ class TurnstoreConversationStore(ConversationStore):
         for conversation in await self._conversations(self._user_id):
             if history := await self._history(conversation.id, head_id, limit):
                 return history
-        raise KeyError(head_id)
+        raise KeyError(f"no conversation has entry {head_id}; if its messages were erased, delete it")
 
     async def read_entry(self, entry_id: str) -> ConversationEntry:
         """Quick for an entry of the conversation that this task read last. Else it looks in each one."""

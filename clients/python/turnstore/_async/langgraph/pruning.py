@@ -13,7 +13,7 @@ from .reader import AsyncThreadReader, Entry
 
 async def prune(reader: AsyncThreadReader, run_ids: Collection[str] | None = None) -> None:
     """Deletes the checkpoints of these runs or, with none, all but the latest of each namespace."""
-    # These are listed before the checkpoints, so that a run in progress loses nothing.
+    # These are listed before the checkpoints, so that a run from the latest one loses nothing.
     values, writes = await _keys_under(reader, value_key("")), await _keys_under(reader, writes_key(""))
     entries = [entry async for entry in reader.entries()]
     latest = {entry.namespace: entry for entry in reversed(entries)}

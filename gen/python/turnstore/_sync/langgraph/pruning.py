@@ -14,7 +14,7 @@ from .reader import ThreadReader, Entry
 
 def prune(reader: ThreadReader, run_ids: Collection[str] | None = None) -> None:
     """Deletes the checkpoints of these runs or, with none, all but the latest of each namespace."""
-    # These are listed before the checkpoints, so that a run in progress loses nothing.
+    # These are listed before the checkpoints, so that a run from the latest one loses nothing.
     values, writes = _keys_under(reader, value_key("")), _keys_under(reader, writes_key(""))
     entries = [entry for entry in reader.entries()]
     latest = {entry.namespace: entry for entry in reversed(entries)}
