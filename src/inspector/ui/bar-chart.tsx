@@ -86,7 +86,7 @@ interface PickerProps {
 /** Names the chosen bar, and chooses another without a mouse. */
 export function BarPicker({ label, valueText, count, index, choose, children }: PickerProps): VNode {
   return (
-    <div class="bar-picker">
+    <div class="bar-picker row">
       {children}
       <input
         type="range"

@@ -29,7 +29,7 @@ export function Collapsible({ name, label, hint, holds = "", children }: Props):
   const [open, setOpen] = useToggle(`${name} ${holds}`, holds !== "");
   return (
     <details class="fold" open={open} onToggle={(event) => setOpen(event.currentTarget.open)}>
-      <summary aria-keyshortcuts="o">
+      <summary class="row" aria-keyshortcuts="o">
         <span class="label">{label}</span>
         {!open && hint && <span class="hint">{hint}</span>}
       </summary>

@@ -26,7 +26,7 @@ export function Dialog({ title, wide, action, onClose, children }: Props): VNode
   };
   return (
     <dialog ref={dialog} class={wide ? "wide" : undefined} aria-label={title} onClose={onClose}>
-      <form onSubmit={submit} onInput={() => setOutcome({ busy })}>
+      <form class="column" onSubmit={submit} onInput={() => setOutcome({ busy })}>
         <h2>{title}</h2>
         {children}
         <ErrorBanner error={error} />

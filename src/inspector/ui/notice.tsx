@@ -27,7 +27,7 @@ export function ErrorBanner({
 /** The placeholder of a view that has nothing to show. */
 export function EmptyState({ title, children }: { title: string; children?: ComponentChildren }): VNode {
   return (
-    <div class="blank">
+    <div class="blank column">
       <h2>{title}</h2>
       {children}
     </div>
@@ -36,7 +36,7 @@ export function EmptyState({ title, children }: { title: string; children?: Comp
 
 export function Loading({ children = "Loading…" }: { children?: ComponentChildren }): VNode {
   return (
-    <p class="blank loading" role="status">
+    <p class="blank loading column" role="status">
       {children}
     </p>
   );

@@ -172,7 +172,7 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
       onPointerDown={leaveTarget}
       onKeyDown={leaveTarget}
     >
-      <ol style={{ height: `${list.getTotalSize()}px` }}>
+      <ol class="plain-list" style={{ height: `${list.getTotalSize()}px` }}>
         {rows.map(({ key, index, start }) => (
           <li
             key={key}

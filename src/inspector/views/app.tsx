@@ -52,8 +52,8 @@ export function App(): VNode {
   const linkTo = (page: Listing) => listingLink(page, lastFilters[page]);
   return (
     <PlainText value={Boolean(plainText)}>
-      <header class="bar">
-        <a class="brand" href={linkTo("list")}>
+      <header class="bar row">
+        <a class="brand row" href={linkTo("list")}>
           <img src="icon.svg" alt="" />
           <span class="wide-label">Turnstore</span>
         </a>
@@ -61,6 +61,7 @@ export function App(): VNode {
           {!needsToken &&
             pages.map(({ page, label, icon, shortcut }) => (
               <a
+                class="row"
                 href={linkTo(page)}
                 aria-current={page === route.page ? "page" : undefined}
                 aria-keyshortcuts={shortcut}

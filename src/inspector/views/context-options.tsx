@@ -104,7 +104,7 @@ export function ContextOptions(props: Props): VNode {
           )}
       </div>
       <Collapsible name="context options" label="More options" hint={changed > 0 ? `${changed} set` : ""}>
-        <div class="context-options">
+        <div class="context-options column">
           <div class="fields">
             {limit("Tool results kept whole", "keepToolResults", "All")}
             {limit("Tokens per tool result", "maxToolResultTokens")}
@@ -168,7 +168,7 @@ function Pins({ live, chain, choices, setChoices }: Props): VNode {
       {pinned.map((id) => {
         const message = tree.get(id);
         return (
-          <div class="pin" key={id}>
+          <div class="pin row" key={id}>
             {message ? <MessageLine message={message} /> : <code class="hint">{id}</code>}
             <IconButton icon="close" label="Unpin" onClick={() => toggle(id)} />
           </div>
@@ -191,7 +191,7 @@ function Pins({ live, chain, choices, setChoices }: Props): VNode {
           />
           <div class="pin-choices">
             {matching.slice(0, mostOffered).map((message) => (
-              <label class="choice pin" key={message.id}>
+              <label class="choice pin row" key={message.id}>
                 <input
                   type="checkbox"
                   checked={pinned.includes(message.id)}

@@ -76,7 +76,7 @@ export function ConversationPage({ place }: { place: Place }): VNode {
   const props = { live, conversation, place, chain };
   return (
     <Toggles value={toggles}>
-      <div class="conversation-head">
+      <div class="conversation-head row">
         <h1 dir="auto">{conversation.title || conversation.id}</h1>
         <StatusBadge conversation={conversation} />
         <Actions {...props} />

@@ -62,7 +62,7 @@ export function DocumentsView({ conversation }: ViewProps): VNode {
       <ErrorBanner error={error} />
       {!items && !error && <Loading />}
       {items?.length === 0 && <p class="muted">No key begins with this.</p>}
-      <ul aria-label="Documents">
+      <ul class="plain-list" aria-label="Documents">
         {items?.map((document) => (
           <li key={document.key}>
             <Collapsible
@@ -123,7 +123,7 @@ function DocumentBody({ conversation, document }: DocumentProps): VNode {
   );
   const [save, saveError] = useAction(async () => download(key, [(await readValue()).slice()]), [version]);
   return (
-    <div class="document">
+    <div class="document column">
       <ErrorBanner error={error ?? saveError} />
       {shown?.text ? (
         <Code text={shown.text} limit={2000} />

@@ -64,7 +64,7 @@ function PartField({ field, value, removable, onEdit }: PartFieldProps): VNode {
   const removed = value === null;
   const name = text === undefined ? previewPart(part) : nameOf(field);
   return (
-    <div class="part-field">
+    <div class="part-field row">
       <span class={removed ? "hint removed" : "hint"}>{name}</span>
       {removable && (
         <label class="choice">

@@ -16,7 +16,7 @@ export function Labels({ message }: { message: Message }): VNode | null {
   const labels = sorted(message);
   if (labels.length === 0) return null;
   return (
-    <ul class="labels" aria-label="Labels">
+    <ul class="labels plain-list" aria-label="Labels">
       {labels.map(([key, value]) => (
         <li class="badge info" title={value}>
           <a href={searchLink({ label: `${key}=${value}` })}>

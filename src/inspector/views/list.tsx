@@ -61,7 +61,7 @@ export function ListPage({ query }: { query: Filters }): VNode {
 
   return (
     <>
-      <div class="list-head">
+      <div class="list-head row">
         <h1>Conversations</h1>
         {conversations && (
           <span class="muted">

@@ -80,7 +80,7 @@ export function StoredFile({ attachmentId, sizeBytes, ...given }: StoredFileProp
   const source = file && !broken && !waits && { src: file.url, onError };
   const Player = /^(audio|video)\//.exec(mediaType)?.[1] as "audio" | undefined;
   return (
-    <div class="stored-file" ref={ref}>
+    <div class="stored-file column" ref={ref}>
       {source && isImage(mediaType) && <img alt={filename || "Image"} {...source} />}
       {source && Player && <Player controls preload="metadata" aria-label={filename} {...source} />}
       <Attachment name={filename || mediaType || "File"}>

@@ -45,7 +45,7 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
       tabIndex={-1}
       data-row
     >
-      <header>
+      <header class="row">
         <span class="role">{roleOf(message)}</span>
         <Alternatives message={message} />
         {message.status !== MessageStatus.COMPLETE && (
@@ -58,7 +58,7 @@ export function MessageBlock({ entry }: { entry: Entry }): VNode {
         <MessageTools message={message} raw={raw} setRaw={setRaw} />
         <time title={fullTime(message.createTime)}>{clockTime(message.createTime)}</time>
       </header>
-      <div class="body">
+      <div class="body column">
         {raw ? (
           <RawJson message={message} />
         ) : message.role === Role.SYSTEM && isLong ? (

@@ -12,7 +12,7 @@ export function Notes({ id, notes }: { id: string; notes: Note[] }): VNode | nul
   const [shown, setShown] = useState(notesPage);
   if (notes.length === 0) return null;
   return (
-    <ul class="notes" aria-label="Notes">
+    <ul class="notes plain-list" aria-label="Notes">
       {notes.slice(0, shown).map(({ kind, text, messageId }) => (
         <li>
           <Badge tone="warning">{enumLabel(NoteKind, kind)}</Badge> {text}{" "}

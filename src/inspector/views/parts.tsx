@@ -77,7 +77,7 @@ function ToolCallCard(props: { call: ToolCall; badge: VNode | false; children?: 
   return (
     <div class="call">
       <section aria-label="Tool call">
-        <header>
+        <header class="row">
           <b>{call.name}</b>
           {badge}
           <span class="meta">{call.id}</span>
@@ -103,7 +103,7 @@ function ToolResultCard({
   const [raw, setRaw] = useToggle(`raw result ${name}`);
   return (
     <section aria-label="Tool result" aria-current={message.id === place.message || undefined}>
-      <header>
+      <header class="row">
         {result.isError ? <Badge tone="problem">error</Badge> : <span class="muted">result</span>}
         <RedactedBadge message={message} />
         <span class="meta" />

@@ -191,7 +191,7 @@ function Hit({ hit }: { hit: SearchHit }): VNode {
   const role = messageId ? enumLabel(Role, hit.role) : "title";
   return (
     <a
-      class="reading hit"
+      class="reading hit column"
       href={conversationLink({ id, message: messageId, mark: messageId && mark })}
       data-row
     >

@@ -127,7 +127,7 @@ function SpendFilters({ filters }: { filters: Filters }): VNode {
   const choose = (period: string) =>
     replaceFilters("spend", { user, period, ...(periods.has(period) ? {} : daysOf(filters)) });
   return (
-    <div class="spend-head">
+    <div class="spend-head row">
       <h1>Spend</h1>
       <div class="fields">
         <TextFilter label="User" {...field("user")} />

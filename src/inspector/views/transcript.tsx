@@ -84,7 +84,7 @@ export function TranscriptView({ live, conversation, place, chain }: ViewProps):
               {entry.message.parentId === "" && <Sidechains under="" />}
               <MessageBlock entry={entry} />
               {origin && isOrigin(entry) && (
-                <p class="divider">
+                <p class="divider row">
                   Branched here from <Origin origin={origin} />
                 </p>
               )}

@@ -37,7 +37,10 @@ export function TreeView({ live, conversation, place }: ViewProps): VNode | null
     const id = keyOf(row);
     const message = tree.get(id);
     return (
-      <div class={`reading node ${row.line}`} aria-current={(message && id === place.message) || undefined}>
+      <div
+        class={`reading row node ${row.line}`}
+        aria-current={(message && id === place.message) || undefined}
+      >
         <Lanes row={row} />
         {!message ? (
           <span class="muted" tabIndex={-1} data-row>
@@ -48,7 +51,7 @@ export function TreeView({ live, conversation, place }: ViewProps): VNode | null
             {plural(row.folded, "more message")}
           </button>
         ) : (
-          <a href={conversationLink({ id: place.id, message: id })} data-row>
+          <a class="row" href={conversationLink({ id: place.id, message: id })} data-row>
             <span class={`role ${roleOf(message)}`}>{roleOf(message)}</span>
             {message.sidechain && <Badge tone="sidechain">{message.agentId || "sidechain"}</Badge>}
             <bdi class="hint">{preview(message)}</bdi>
