@@ -1,4 +1,5 @@
-import { type Message, type Part, Role } from "./api.js";
+import { equals } from "@bufbuild/protobuf";
+import { type Message, type Part, PartSchema, Role } from "./api.js";
 
 export function holdsToolResults(message: Message): boolean {
   return message.parts.some((part) => part.kind.case === "toolResult");
@@ -19,6 +20,9 @@ export function belongsToResults(message: Message, afterResults: boolean): boole
 export function opensTurn(message: Message, afterResults: boolean): boolean {
   return message.role === Role.USER && !belongsToResults(message, afterResults);
 }
+
+export const sameParts = (a: readonly Part[], b: readonly Part[]): boolean =>
+  a.length === b.length && a.every((part, at) => equals(PartSchema, part, b[at] as Part));
 
 /** A message's text parts, joined. */
 export function textOf({ parts }: { parts: readonly Part[] }): string {

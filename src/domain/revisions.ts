@@ -2,6 +2,7 @@
 import { create, equals, isFieldSet } from "@bufbuild/protobuf";
 import { ErrorReason, type Message, MessageSchema, type Part, PartSchema } from "../common/api.js";
 import { limits } from "../common/limits.js";
+import { sameParts } from "../common/turns.js";
 import { namedInMask } from "./checks.js";
 import { fieldError, invalid, quote } from "./errors.js";
 import { checkParts } from "./messages.js";
@@ -48,9 +49,6 @@ const contentOf = ({ kind, embeddedAttachments }: Part): Part => ({
   kind,
   embeddedAttachments,
 });
-
-const sameParts = (a: readonly Part[], b: readonly Part[]): boolean =>
-  a.length === b.length && a.every((part, at) => equals(PartSchema, part, b[at] as Part));
 
 /** Drops each stored signature that now stands over other content. */
 function withValidSignatures(stored: readonly Part[], parts: readonly Part[]): Part[] {

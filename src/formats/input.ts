@@ -15,6 +15,10 @@ export class Input {
     return new Input(isObject(this.value) ? this.value.get(key) : undefined, `${this.path}.${key}`);
   }
 
+  at(...keys: string[]): Input {
+    return keys.reduce<Input>((input, key) => input.get(key), this);
+  }
+
   /** Null counts as absent, because SDKs dump their unset fields so. */
   get present(): boolean {
     return this.value !== undefined && this.value !== null;

@@ -7,7 +7,7 @@ import { isObject, JsonNumber, type JsonObject, stringifyJson, tryParseJson } fr
 
 /** The first value that is present at one of these dotted paths. */
 export function firstOf(input: Input, ...paths: string[]): Input {
-  const found = paths.map((path) => path.split(".").reduce((at, key) => at.get(key), input));
+  const found = paths.map((path) => input.at(...path.split(".")));
   return found.find(({ present }) => present) ?? found[0] ?? input;
 }
 

@@ -226,7 +226,7 @@ function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObjec
   return object({ system, messages: entries });
 }
 
-function trimPrefill(last: JsonObject | undefined, out: BlockWriter): void {
+export function trimPrefill(last: JsonObject | undefined, out: BlockWriter): void {
   if (last?.get("role") !== "assistant") return;
   const block = objectsIn(last.get("content")).at(-1);
   const [holder, key] = block ? [block, "text"] : [last, "content"];

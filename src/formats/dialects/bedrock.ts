@@ -21,6 +21,7 @@ import {
 } from "../parts.js";
 import { FormatFields } from "../provider-fields.js";
 import { readDefinition, type ToolDefinition, type ToolFormat } from "../tool-definitions.js";
+import { trimPrefill } from "./anthropic.js";
 import { base64In, documentName, mediaKindOf, mediaMembers, readMedia } from "./bedrock-media.js";
 
 // Amazon Bedrock's Converse API, in the JSON of its HTTP API. A block has no type: its one key says what it is.
@@ -111,10 +112,7 @@ function typedBlock(block: Input, place: Place): Part | undefined {
       parts: readBlocks(result.get("content"), "result"),
     });
   }
-  const cited = block
-    .get(CITED)
-    .get("content")
-    .items.map((piece) => piece.get("text").text ?? "");
+  const cited = block.at(CITED, "content").items.map((piece) => piece.get("text").text ?? "");
   if (cited.length > 0) return own.mark(textPart(cited.join("")), CITED);
   const guarded = block.get(GUARDED).get("text").get("text").text;
   if (guarded !== undefined) return own.mark(textPart(guarded), GUARDED);
@@ -261,14 +259,6 @@ function writeCachePoints(system: Json[], entries: readonly JsonObject[], out: B
   );
 }
 
-function trimPrefill(last: JsonObject | undefined, out: BlockWriter): void {
-  const block = last?.get("role") === "assistant" ? objectsIn(blocksOf(last)).at(-1) : undefined;
-  const text = block?.get("text");
-  if (typeof text !== "string" || text === text.trimEnd()) return;
-  block?.set("text", text.trimEnd());
-  out.note(NoteKind.EMPTY_LEFT_OUT, "A last assistant message may not end in white space.");
-}
-
 function writeMessage(message: Message, out: BlockWriter): JsonObject {
   const role = placeOf(message.role);
   return out.block(message, { role, content: message.parts.map((part) => writeBlock(part, role, out)) });
@@ -334,8 +324,7 @@ const isBlock = (block: Input): boolean => !block.has("type") && block.has(...BL
 const tools: ToolFormat = {
   read: (fields) =>
     fields
-      .get("toolConfig")
-      .get("tools")
+      .at("toolConfig", "tools")
       .items.filter((tool) => !tool.has(CACHE_POINT))
       .map((tool) => tool.get("toolSpec"))
       .map((tool) => readDefinition(tool, tool.get("inputSchema").get("json").value)),

@@ -34,14 +34,7 @@ const BASE64 = "base64";
 /** Reads OpenAI's usage, and the variations of the providers that imitate it. */
 export function openAiUsage(usage: Input, input: string, output: string): ProviderResponse["usage"] {
   const firstCount = (...paths: string[]): bigint =>
-    paths
-      .map((path) =>
-        path
-          .split(".")
-          .reduce((at, key) => at.get(key), usage)
-          .count(),
-      )
-      .find(Boolean) ?? 0n;
+    paths.map((path) => usage.at(...path.split(".")).count()).find(Boolean) ?? 0n;
   const cacheReadTokens = firstCount(
     `${input}_details.cached_tokens`,
     "prompt_cache_hit_tokens", // DeepSeek
@@ -76,7 +69,7 @@ export function openAiUsage(usage: Input, input: string, output: string): Provid
   }
   inputTokens += usage.get("citation_tokens").count();
   const estimatedCostNanoUsd = reportedCost((...path) => {
-    const { value } = path.reduce((at, key) => at.get(key), usage);
+    const { value } = usage.at(...path);
     return value instanceof JsonNumber ? Number(value.text) : value;
   });
   return {

@@ -1,13 +1,6 @@
 // Changing a stored message without overwriting what someone else changed since it was shown.
-import { equals } from "@bufbuild/protobuf";
-import {
-  type Conversation,
-  ErrorReason,
-  hasReason,
-  type Message,
-  type Part,
-  PartSchema,
-} from "../../client/index.js";
+import { type Conversation, ErrorReason, hasReason, type Message, type Part } from "../../client/index.js";
+import { sameParts } from "../../common/turns.js";
 import { connection } from "./connection.js";
 
 type Labels = Message["labels"];
@@ -70,6 +63,3 @@ export function saveParts(
         });
   });
 }
-
-export const sameParts = (a: Part[], b: Part[]): boolean =>
-  a.length === b.length && a.every((part, index) => equals(PartSchema, part, b[index] as Part));

@@ -1,11 +1,12 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Part } from "../../client/index.js";
+import { sameParts } from "../../common/turns.js";
 import { connection } from "../model/connection.js";
 import { preview, previewPart } from "../model/display.js";
 import { indentJson } from "../model/json-text.js";
 import { applyEdits, type EditablePart, type Edits, editableParts } from "../model/part-edits.js";
-import { sameParts, saveParts } from "../model/revisions.js";
+import { saveParts } from "../model/revisions.js";
 import { Dialog } from "../ui/dialog.js";
 import type { MessageDialogProps } from "./view-props.js";
 
