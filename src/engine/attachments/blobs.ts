@@ -69,9 +69,7 @@ function looseRecord(store: Store, name: string): GuardedRecord<LooseBlob> {
 
 /** Hands a blob to the sweeper, in the commit that stops pointing to it. */
 export function dropBlob(store: Store, batch: WriteBatch, tenant: string, blob: Blob): void {
-  const { key, spec } = looseRecord(store, blob.name);
-  const value = create(LooseBlobSchema, { tenant, blob, dueMs: DUE_NOW });
-  batch.put(key, spec.encode(value), true).moveEntries([], spec.entriesOf(value));
+  looseRecord(store, blob.name).add(batch, create(LooseBlobSchema, { tenant, blob, dueMs: DUE_NOW }));
 }
 
 /** Deletes a blob that no attachment points to, if its record is due by `dueBy`. Returns how many records went. */

@@ -17,6 +17,7 @@ import {
 } from "../../storage/layout.js";
 import type { Caller } from "../call.js";
 import { type Edit, GuardedRecord, type Salvage, storedAs } from "../records/guarded-record.js";
+import { KeyQueue } from "../records/key-queue.js";
 import { findEntries } from "../records/salvage.js";
 import { firstPage, type Store } from "../records/store.js";
 import { chunkBytes, dropBlob, type Parts, readChunk } from "./blobs.js";
@@ -55,8 +56,8 @@ export function describe(
   });
 }
 
-/** The latest change to each attachment in this process. Many conversations may use one at once. */
-const queues = new WeakMap<Store, Map<string, Promise<unknown>>>();
+/** Many conversations may use one attachment at once, so its changes in this process take turns. */
+const queues = new WeakMap<Store, KeyQueue>();
 
 /** One attachment of one tenant, which may not exist. */
 export class StoredAttachment {
@@ -96,13 +97,9 @@ export class StoredAttachment {
   /** As `GuardedRecord.update`. A damaged record is salvaged, so that it can still be freed or uploaded again. */
   update<Result>(decide: (edit: Edit<AttachmentRecord>) => Promise<Result> | Result): Promise<Result> {
     const { key, store } = this.#record;
-    const queue = queues.get(store) ?? new Map<string, Promise<unknown>>();
-    const run = () => this.#record.update(decide, this.#salvage);
-    const result = (queue.get(key) ?? Promise.resolve()).then(run, run).finally(() => {
-      if (queue.get(key) === result) queue.delete(key);
-    });
-    queues.set(store, queue.set(key, result));
-    return result;
+    const queue = queues.get(store) ?? new KeyQueue();
+    queues.set(store, queue);
+    return queue.run(key, () => this.#record.update(decide, this.#salvage));
   }
 
   readonly #salvage: Salvage<AttachmentRecord> = async () => {

@@ -118,6 +118,5 @@ export function releaseAttachments(
 ): void {
   const release = create(ReleaseSchema, { tree, attachmentIds: [...new Set(ids)] });
   if (release.attachmentIds.length === 0) return;
-  const { key, spec } = releaseRecord(store, tenant, tree.charAt(0) + randomText(12, "hex"));
-  batch.put(key, spec.encode(release), true).moveEntries([], spec.entriesOf(release));
+  releaseRecord(store, tenant, tree.charAt(0) + randomText(12, "hex")).add(batch, release);
 }

@@ -1,7 +1,7 @@
 import { Index, parseEntry } from "../../storage/layout.js";
+import { KeyQueue } from "../records/key-queue.js";
 import type { StartFeature } from "../services.js";
 import { sweepDocument, sweepOutcome } from "./expiry.js";
-import { KeyQueue } from "./key-queue.js";
 import { checkSpace, purgeSpace } from "./maintenance.js";
 import { OUTCOME_DUE } from "./outcomes.js";
 import { getDocuments, listDocuments, listDocumentUsers } from "./queries.js";

@@ -12,11 +12,11 @@ import { limits } from "../../common/limits.js";
 import { checkCount, pageSize } from "../../domain/checks.js";
 import { Index, parseEntry, scopePrefix, under } from "../../storage/layout.js";
 import type { Call } from "../call.js";
+import type { KeyQueue } from "../records/key-queue.js";
 import { badToken } from "../records/paging.js";
 import { firstPage } from "../records/store.js";
 import type { Handler, Services } from "../services.js";
 import { checkKey, checkKeyPart, checkScope } from "./checks.js";
-import type { KeyQueue } from "./key-queue.js";
 import { decodeKey, encodeKey } from "./keys.js";
 import { readScope } from "./read.js";
 

@@ -8,12 +8,12 @@ import type { Address } from "../../storage/layout.js";
 import type { Call } from "../call.js";
 import { addressOf, requireHead } from "../conversations/address.js";
 import { currentHead } from "../conversations/read.js";
+import type { KeyQueue } from "../records/key-queue.js";
 import { Reader } from "../records/reader.js";
 import { retryOnConflict } from "../records/retry.js";
 import type { Services } from "../services.js";
 import { keysOf } from "./conversation.js";
 import { expireDocuments } from "./expiry.js";
-import type { KeyQueue } from "./key-queue.js";
 import { type Page, PageReader } from "./pages.js";
 import { Space } from "./space.js";
 

@@ -11,10 +11,10 @@ import { create } from "@bufbuild/protobuf";
 import { type DocumentGuard, DocumentGuardSchema } from "../../domain/records.js";
 import { Index, indexEntry, spaceKeys, spaceName } from "../../storage/layout.js";
 import { type Current, GuardedRecord, type Salvage, storedAs } from "../records/guarded-record.js";
+import type { KeyQueue } from "../records/key-queue.js";
 import { retryOnConflict } from "../records/retry.js";
 import type { Store } from "../records/store.js";
 import { WriteBatch } from "../records/write-batch.js";
-import type { KeyQueue } from "./key-queue.js";
 import { DocumentKeys } from "./keys.js";
 
 /** Part of the stored format. */

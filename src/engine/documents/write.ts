@@ -17,12 +17,12 @@ import { creationOf } from "../conversations/creation.js";
 import { checkTtl } from "../conversations/max-ttl.js";
 import { checkSameRequest, identityOf } from "../conversations/request-ids.js";
 import { commitWrite } from "../conversations/versioned-write.js";
+import type { KeyQueue } from "../records/key-queue.js";
 import { checkRunFields, enforceRuns } from "../replies/runs.js";
 import type { Services } from "../services.js";
 import { checkScope, checkWrites } from "./checks.js";
 import { applyDocumentWrites } from "./conversation.js";
 import { isConditional, keyOfWrite } from "./editor.js";
-import type { KeyQueue } from "./key-queue.js";
 import { OUTCOME_MS, outcomeRecord } from "./outcomes.js";
 import { Space } from "./space.js";
 import { SpaceEditor } from "./space-editor.js";
@@ -96,9 +96,7 @@ function writeToSpace(
     if (outcome) {
       const expireMs = editor.now + OUTCOME_MS;
       const kept = create(DocumentOutcomeSchema, { ...result, digest: identity.digest, expireMs });
-      write.batch
-        .put(outcome.key, outcome.spec.encode(kept), true)
-        .moveEntries([], outcome.spec.entriesOf(kept));
+      outcome.add(write.batch, kept);
     }
     return respond(result);
   });

@@ -80,6 +80,11 @@ export class GuardedRecord<Value> {
     return after ? batch.put(key, spec.encode(after), true) : batch.delete(key);
   }
 
+  /** Adds to a batch the writes of a record that has no index entries yet. Another record must guard them. */
+  add(batch: WriteBatch, value: Value): void {
+    batch.put(this.key, this.spec.encode(value), true).moveEntries([], this.spec.entriesOf(value));
+  }
+
   /** Load, decide, commit. If another writer comes first, `decide` runs again on what that one wrote. */
   async update<Result>(
     decide: (edit: Edit<Value>) => Promise<Result> | Result,

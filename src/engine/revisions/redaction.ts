@@ -75,8 +75,7 @@ export async function beginRedaction(
   const shared = await redactHere(draft, before, redaction);
   // An erase copies the messages that it keeps, and branches may still read the tree that it left.
   if (!shared && head.firstVersion === 1) return;
-  const { key, spec } = redactionRecord(records.store, tenant, redactionName(head));
-  draft.batch.put(key, spec.encode(redaction), true).moveEntries([], spec.entriesOf(redaction));
+  redactionRecord(records.store, tenant, redactionName(head)).add(draft.batch, redaction);
 }
 
 /** Brings one conversation up to a redaction, if it has the message. Returns its tree if it does. */

@@ -27,8 +27,7 @@ export async function putTreeRecord(
 ): Promise<void> {
   const record = treeRecord(store, tree);
   const $unknown = (await ignoringDamage(() => record.load()))?.value.$unknown;
-  batch.put(record.key, record.spec.encode({ ...value, $unknown }), true);
-  batch.moveEntries([], record.spec.entriesOf(value));
+  record.add(batch, { ...value, $unknown });
 }
 
 export function liveTree({ tenant, id }: Address, { base }: Head): TreeRecord {
