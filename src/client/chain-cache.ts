@@ -51,7 +51,7 @@ export class ChainCache {
   ): Promise<GetChainResponse> {
     const request = checked(GetChainRequestSchema, init);
     if (!isPlain(request)) return this.read(request, options);
-    // An id holds no control character.
+    // Ids hold no line breaks, so this key cannot be another conversation's.
     const id = request.conversationId + (request.mediaByReference ? "\nby reference" : "");
     const limit = request.limit || defaultLimit;
     const window = this.cache.get(id) as CachedChain | undefined;

@@ -17,7 +17,7 @@ function estimate(
   responses: number,
 ): bigint | undefined {
   const { inputTokens, cacheReadTokens, cacheWriteTokens, outputTokens } = tokens;
-  // No response is without tokens, so they were not reported.
+  // Every response uses some tokens, so zero means that the caller did not report them.
   if (inputTokens + outputTokens === 0n) return undefined;
   // Some callers leave the cached tokens out of the input.
   const cached = cacheReadTokens + cacheWriteTokens;

@@ -113,7 +113,7 @@ export function isSameAs(
   return !format && sha256(conversationLine(withoutEstimates(stored))).equals(digest);
 }
 
-/** As a file has it that was not priced by a server, such as an export of the first release. */
+/** Drops the server's cost estimates, to compare with a file that has none, such as a first-release export. */
 function withoutEstimates(stored: ExportConversationResponse): ExportConversationResponse {
   const copy = clone(ExportConversationResponseSchema, stored);
   for (const { usage } of copy.messages) if (usage) usage.estimatedCostNanoUsd = undefined;

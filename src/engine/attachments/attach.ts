@@ -128,7 +128,7 @@ export async function attachMessages(
       before.filter((id) => !ids.includes(id)),
     );
   }
-  // The next attempt finds the bytes stored.
+  // After a slow store, decide again for a fresh stamp. That attempt is quick: the bytes are already there.
   const stale = attempt.changedMs > 0 && records.store.backend.now() - attempt.changedMs > STALE_STAMP_MS;
   if (attacher.stored && stale) throw new DecideAgain();
 }

@@ -95,7 +95,10 @@ async function inherit(view: View, request: BranchRequest): Promise<Inheritance>
   };
 }
 
-/** Keeps the inherited path as it is. False if the source was erased, or a message changed, since `seen`. */
+/**
+ * Records in the source's tree that a branch reads it up to `base`, so that those messages are not freed.
+ * False if the source was erased, or a message changed, since `seen`.
+ */
 function pin(
   services: Services,
   source: Address,
@@ -192,7 +195,7 @@ export const branch: Handler<"branch"> = async (services, request, call) => {
   if (earlier) return earlier;
   return retryOnConflict(async () => {
     const inheritance = await read(services, call, conversationId, (view) => inherit(view, request));
-    // A redaction takes the reservation from a branch that would have missed it.
+    // A redaction cancels the reservation of an unfinished branch, so that it starts again and sees the change.
     return createBranch(services, caller, address, identity, inheritance).catch((error) => {
       if (!hasReason(error, ErrorReason.CONFLICT)) throw error;
       return undefined;

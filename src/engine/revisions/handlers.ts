@@ -50,7 +50,7 @@ export const updateMessage: Handler<"updateMessage"> = async (services, request,
   if (names.includes("metadataJson")) checkMetadata("message.metadata_json", given.metadataJson);
   if (names.includes("labels")) checkLabels("message.labels", given.labels);
   if (names.includes("providerFields")) checkProviderFields("message.provider_fields", given.providerFields);
-  // A thumbs-up should not cost a download, nor fail while the bucket is down.
+  // A change of labels or metadata answers with references, so it does not depend on the bucket.
   const changesContent = names.includes("parts") || names.includes("providerFields");
   return commitRevision(services, address, given.id, changesContent ? formOf(request) : "reference", {
     caller,

@@ -55,7 +55,7 @@ export function VirtualList<Item>(props: Props<Item>): VNode {
     setClicks((count) => count + 1);
     setTimeout(() => setClicks((count) => count - 1), 500);
   };
-  // Nor does it follow while it shows a target above its end, as when an image loads, until the user scrolls.
+  // While a target above the end is shown, a growing list does not follow its end until the user scrolls.
   const [leftTarget, setLeftTarget] = useState<string>();
   const holdsTarget = found !== undefined && found.index < items.length - 1 && found.name !== leftTarget;
   const leaveTarget = () => setLeftTarget(found?.name);

@@ -57,7 +57,7 @@ export function SearchPage({ filters: typed }: { filters: Filters }): VNode {
   );
   const { items, lastPage, error, readMore } = usePages(
     key,
-    // Even then, one that can have no hits shows whether search is on.
+    // A blank form sends a query that matches nothing, to learn whether search is on.
     (pageToken, signal) =>
       connection.client.searchMessages(isBlank ? { query: "*" } : { ...requestOf(filters), pageToken }, {
         signal,
