@@ -2,6 +2,7 @@ import type { IncomingHttpHeaders } from "node:http";
 import { Code, type ConnectError } from "@connectrpc/connect";
 import { ErrorReason } from "../../common/api.js";
 import { hasReason, overLimit, shuttingDown } from "../../domain/errors.js";
+import { endsWithin } from "../../engine/records/within.js";
 import { anyone, type Credential, requireRole } from "../auth/access.js";
 import type { Authenticator } from "../auth/authenticator.js";
 import { faultReporter } from "../operations/faults.js";
@@ -117,11 +118,9 @@ export class Gateway implements CallHost {
       if (route.streamsIn || route.streamsOut || receivingSince !== undefined) call.stop(reason);
     }
     if (this.calls.isEmpty) return;
-    let timer: NodeJS.Timeout | undefined;
-    await new Promise<void>((resolve) => {
-      timer = setTimeout(resolve, this.settings.shutdownGraceMs);
+    const idle = new Promise<void>((resolve) => {
       this.#onIdle = resolve;
     });
-    clearTimeout(timer);
+    await endsWithin(this.settings.shutdownGraceMs, idle);
   }
 }
