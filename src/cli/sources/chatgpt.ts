@@ -50,12 +50,7 @@ export const document: Source["document"] = {
 function inSiblingOrder(mapping: Input): string[] {
   const ids = [...mapping.object().keys()];
   const ranks = new Map(
-    ids.flatMap((id) =>
-      mapping
-        .get(id)
-        .get("children")
-        .items.map((child, rank) => [child.text, rank] as const),
-    ),
+    ids.flatMap((id) => mapping.at(id, "children").items.map((child, rank) => [child.text, rank] as const)),
   );
   return ids.sort((a, b) => (ranks.get(a) ?? -1) - (ranks.get(b) ?? -1));
 }
@@ -110,7 +105,7 @@ function respelt(metadata: JsonObject): JsonObject {
  * joined, and sometimes speak with no call, which then gets an empty one.
  */
 function pairToolMessages(nodes: Map<string, Node>, mapping: Input): void {
-  const toolName = ({ id }: Node) => mapping.get(id).get("message").get("author").get("name").text || "tool";
+  const toolName = ({ id }: Node) => mapping.at(id, "message", "author", "name").text || "tool";
   const children = new Map<string | undefined, Node[]>();
   for (const node of nodes.values()) {
     if (!children.get(node.parentId)?.push(node)) children.set(node.parentId, [node]);

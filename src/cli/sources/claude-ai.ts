@@ -1,7 +1,7 @@
 import { Role } from "../../common/api.js";
 import type { Input } from "../../formats/input.js";
 import { chain } from "./assemble.js";
-import { fileText, readBlock, textParts } from "./content.js";
+import { fileText, missingFile, readBlock, textParts } from "./content.js";
 import type { Notes } from "./notes.js";
 import type { Node, Source } from "./source.js";
 import { firstOf, idOf, omit, oneOf, timeOf } from "./values.js";
@@ -50,9 +50,7 @@ function readMessage(message: Input, notes: Notes): Node {
     parts: [
       ...[...attachments, ...files].map((file) => {
         const text = file.get("extracted_content").text;
-        return text
-          ? fileText(file.get("file_name").text, text)
-          : notes.leaveOut(file, "file that is not in the export");
+        return text ? fileText(file.get("file_name").text, text) : missingFile(file, notes);
       }),
       // `text` is a flattened copy of `content`, and all that older exports have.
       ...(content.length > 0 ? content : textParts(message.get("text").text)),

@@ -189,7 +189,7 @@ function readMessage(id: string, line: Input, notes: Notes): Node | undefined {
   if (attachment.hasType(/^queued_command$/)) {
     return { id, time, role: Role.USER, parts: readContent(attachment.get("prompt"), notes) };
   }
-  const mentioned = attachment.hasType(/^file$/) && firstOf(attachment, "content.file.content").text;
+  const mentioned = attachment.hasType(/^file$/) && attachment.at("content", "file", "content").text;
   if (mentioned)
     return { id, time, role: Role.USER, parts: [fileText(attachment.get("filename").text, mentioned)] };
   if (!line.hasType(/^(user|assistant)$/i)) return undefined;

@@ -116,7 +116,7 @@ class Rollout {
     switch (event.get("type").text) {
       case "token_count": {
         // The event is sent again when only the rate limits change.
-        const total = asText(firstOf(event, "info.total_token_usage"));
+        const total = asText(event.at("info", "total_token_usage"));
         const usage = usageOf(event.has("info") ? event.get("info").get("last_token_usage") : event);
         if (!usage || (total && total === this.#lastTotal)) return;
         this.#lastTotal = total;

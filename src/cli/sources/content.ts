@@ -33,11 +33,12 @@ export function quotation(block: Input): Part[] {
   return textParts(lines.join("\n"));
 }
 
+export const missingFile = (block: Input, notes: Notes): Part =>
+  notes.leaveOut(block, "file that is not in the export");
+
 /** Media that a provider can get at. A path on the application's own server is left out. */
 export function linkedMedia(block: Input, url: string | undefined, notes: Notes, type = "", name = ""): Part {
-  return url && /^(https?|data):/.test(url)
-    ? urlPart(url, type, name)
-    : notes.leaveOut(block, "file that is not in the export");
+  return url && /^(https?|data):/.test(url) ? urlPart(url, type, name) : missingFile(block, notes);
 }
 
 /** A call in any of the usual spellings. An empty id is filled in by `assemble`. */
