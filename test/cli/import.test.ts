@@ -207,9 +207,9 @@ describe("bad input", () => {
     ['{"turnstore":2}', "version 2"],
     [
       '{"turnstore":1,"messages":[{"role":"ROLE_USER","parts":[{"txt":"a"}]}]}',
-      "messages[0].parts[0].txt: is not a field of Part",
+      'messages[0].parts[0]: "txt" is not a field of Part',
     ],
-    ['{"turnstore":1,"conversation":{"createTime":"today"}}', "conversation.createTime: "],
+    ['{"turnstore":1,"conversation":{"createTime":"today"}}', "conversation.create_time: must be a time"],
     [
       '{"turnstore":1,"messages":[{"role":"ROLE_USER","parentId":"gone","parts":[{"text":"a"}]}]}',
       "messages[0].parent_id",

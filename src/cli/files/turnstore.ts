@@ -12,6 +12,7 @@ import {
   UsageTotalsSchema,
 } from "../../common/api.js";
 import { fileVersion } from "../../common/export.js";
+import { jsonFault } from "../../domain/json-fault.js";
 
 type Fields = Record<string, JsonValue>;
 
@@ -69,25 +70,6 @@ function decode<Desc extends DescMessage>(schema: Desc, json: JsonValue, path: s
   try {
     return fromJson(schema, json);
   } catch (error) {
-    // protobuf-es names the field's type, but not where it is. Decoding each member alone finds the place.
-    for (const [key, value] of typeof json === "object" && json && !Array.isArray(json)
-      ? Object.entries(json)
-      : []) {
-      const place = path ? `${path}.${key}` : key;
-      const field = schema.fields.find(({ name, jsonName }) => key === name || key === jsonName);
-      if (!field) throw new Error(`${place}: is not a field of ${schema.name}`);
-      const nested = field.message?.typeName.startsWith("turnstore.") ? field.message : undefined;
-      if (nested && field.fieldKind === "list" && Array.isArray(value)) {
-        for (const [index, item] of value.entries()) decode(nested, item, `${place}[${index}]`);
-      } else if (nested && field.fieldKind === "message" && value !== null) {
-        decode(nested, value, place);
-      }
-      try {
-        fromJson(schema, { [key]: value });
-      } catch (cause) {
-        throw new Error(`${place}: ${(cause as Error).message}`);
-      }
-    }
-    throw new Error(`${path}: ${(error as Error).message}`);
+    throw jsonFault(schema, json, path) ?? error;
   }
 }

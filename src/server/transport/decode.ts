@@ -5,12 +5,15 @@ import { measureJson } from "../../common/json-scan.js";
 import { limits } from "../../common/limits.js";
 import { longBase64Runs } from "../../domain/attachments.js";
 import { invalid, overLimit, TurnstoreError } from "../../domain/errors.js";
+import { jsonFault } from "../../domain/json-fault.js";
 import { decode } from "../../wire/index.js";
 import { messageOf, tooLarge } from "./errors.js";
-import { jsonFault } from "./json-fault.js";
 
 /** Two bytes on the wire can become an object of hundreds, so the size alone does not bound the memory. */
 const MAX_VALUES = 1_000_000;
+
+const providerHint = '; a provider\'s own JSON goes in "provider": {"format", "json"}';
+const hints = { "turnstore.v1.Message": providerHint, "turnstore.v1.Part": providerHint };
 
 const utf8 = new TextDecoder();
 
@@ -62,7 +65,7 @@ function decodeJson(schema: DescMessage, text: string): Message {
   try {
     return fromJsonString(schema, text);
   } catch (error) {
-    throw jsonFault(schema, JSON.parse(text)) ?? error;
+    throw jsonFault(schema, JSON.parse(text), "", hints) ?? error;
   }
 }
 

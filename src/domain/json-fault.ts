@@ -5,27 +5,24 @@ import {
   fromJson,
   type JsonValue,
 } from "@bufbuild/protobuf";
-import { bothGiven, invalid, quote, type TurnstoreError } from "../../domain/errors.js";
-import { messageOf } from "./errors.js";
+import { bothGiven, invalid, quote, type TurnstoreError } from "./errors.js";
 
 /** The decoder's own limit, past which its error stands. */
 const MAX_DEPTH = 100;
 
-const providerHint = '; a provider\'s own JSON goes in "provider": {"format", "json"}';
-const hints = new Map([
-  ["turnstore.v1.Message", providerHint],
-  ["turnstore.v1.Part", providerHint],
-]);
+/** Advice to add to a fault, by the full name of the message type that it is in. */
+type Hints = Readonly<Record<string, string>>;
 
 /** Finds the value that protobuf's JSON decoder refused, since its error has no path and no advice. */
 export function jsonFault(
   schema: DescMessage,
   json: JsonValue,
-  path = "",
+  path: string,
+  hints: Hints = {},
   depth = 0,
 ): TurnstoreError | undefined {
   if (depth >= MAX_DEPTH) return undefined;
-  const hint = hints.get(schema.typeName) ?? "";
+  const hint = hints[schema.typeName] ?? "";
   if (typeof json !== "object" || json === null || Array.isArray(json))
     return invalid(path || "request", `must be an object (${schema.name})${hint}`);
   const chosen = new Map<DescOneof, string>();
@@ -46,7 +43,7 @@ export function jsonFault(
     const isList = field.fieldKind === "list";
     if (isList && !Array.isArray(value)) return invalid(at, "must be an array");
     for (const [index, item] of (isList ? (value as JsonValue[]) : [value]).entries()) {
-      const fault = valueFault(field, item, isList ? `${at}[${index}]` : at, depth);
+      const fault = valueFault(field, item, isList ? `${at}[${index}]` : at, hints, depth);
       if (fault) return fault;
     }
   }
@@ -57,23 +54,24 @@ function valueFault(
   field: DescField,
   value: JsonValue,
   path: string,
+  hints: Hints,
   depth: number,
 ): TurnstoreError | undefined {
   // Well-known types are written as strings.
   if (field.message && !field.message.typeName.startsWith("google.protobuf."))
-    return jsonFault(field.message, value, path, depth + 1);
+    return jsonFault(field.message, value, path, hints, depth + 1);
   try {
     fromJson(field.parent, { [field.name]: field.fieldKind === "list" ? [value] : value });
     return undefined;
   } catch (error) {
-    return invalid(path, problemOf(field, value, error));
+    return invalid(path, problemOf(field, value, error as Error, hints));
   }
 }
 
-function problemOf(field: DescField, value: JsonValue, error: unknown): string {
+function problemOf(field: DescField, value: JsonValue, error: Error, hints: Hints): string {
   if (field.enum) {
     const names = field.enum.values.flatMap(({ name, number }) => (number === 0 ? [] : [name]));
-    return `must be one of ${names.join(", ")}${hints.get(field.parent.typeName) ?? ""}`;
+    return `must be one of ${names.join(", ")}${hints[field.parent.typeName] ?? ""}`;
   }
   if (/(json|arguments)$/.test(field.name) && typeof value !== "string")
     return "must be a string that holds the JSON text";
@@ -85,7 +83,7 @@ function problemOf(field: DescField, value: JsonValue, error: unknown): string {
     case "FieldMask":
       return 'must be one string of lowerCamelCase names, such as "title,metadataJson"';
     default:
-      return messageOf(error)
+      return error.message
         .replace(/^cannot decode .*? from JSON: (list item #1: )?/, "")
         .replace(/\p{Cc}+/gu, " ");
   }
