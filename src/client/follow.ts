@@ -5,10 +5,9 @@ import {
   EventKind,
   type Message,
   MessageStatus,
-  type ReplyDeltas,
   type SubscribeResponse,
 } from "../common/api.js";
-import { applyDelta } from "../common/deltas.js";
+import { withDeltas } from "../common/deltas.js";
 import type { Calls } from "./calls.js";
 import { hasReason, invalid, TurnstoreError } from "./errors.js";
 import { pageBefore, readChain } from "./history.js";
@@ -208,13 +207,4 @@ function withReply(
 
 function newer(held: Message, sent: Message): Message {
   return sent.status === MessageStatus.STREAMING && sent.nextDeltaIndex < held.nextDeltaIndex ? held : sent;
-}
-
-function withDeltas(held: Message, { index, deltas }: ReplyDeltas): Message | undefined {
-  if (index > held.nextDeltaIndex) return undefined;
-  const fresh = deltas.slice(held.nextDeltaIndex - index);
-  if (fresh.length === 0) return held;
-  const parts = [...held.parts];
-  for (const delta of fresh) applyDelta(parts, delta);
-  return { ...held, parts, nextDeltaIndex: index + deltas.length };
 }

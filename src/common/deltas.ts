@@ -1,5 +1,5 @@
 import { create } from "@bufbuild/protobuf";
-import { type Delta, type Part, PartSchema, ReasoningSchema } from "./api.js";
+import { type Delta, type Message, type Part, PartSchema, ReasoningSchema, type ReplyDeltas } from "./api.js";
 
 /**
  * Applies one delta to a live reply's parts. It mutates the array, but replaces the part with a copy. The
@@ -33,4 +33,14 @@ export function applyDelta(parts: Part[], delta: Delta): void {
         parts[delta.part] = { ...part, kind: { case: "toolCall", value } };
       }
   }
+}
+
+/** A live reply with those of a frame's deltas that it lacks. Undefined if some are missing in between. */
+export function withDeltas(held: Message, { index, deltas }: ReplyDeltas): Message | undefined {
+  if (index > held.nextDeltaIndex) return undefined;
+  const fresh = deltas.slice(held.nextDeltaIndex - index);
+  if (fresh.length === 0) return held;
+  const parts = [...held.parts];
+  for (const delta of fresh) applyDelta(parts, delta);
+  return { ...held, parts, nextDeltaIndex: index + deltas.length };
 }

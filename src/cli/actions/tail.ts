@@ -11,7 +11,7 @@ import {
   SubscribeResponseSchema,
   type Turnstore,
 } from "../../client/node.js";
-import { applyDelta } from "../../common/deltas.js";
+import { withDeltas } from "../../common/deltas.js";
 import { type Io, print, printJson, printNote, screenOf } from "../terminal.js";
 import { Transcript } from "../view/transcript.js";
 import { readChain } from "./read-chain.js";
@@ -82,10 +82,9 @@ class LiveView {
     if (frame.case === "event") return this.#event(frame.value);
     if (frame.case === "reply") return this.#draw(frame.value);
     if (frame.case !== "deltas") return "";
-    const reply = this.#streaming.get(frame.value.messageId);
-    if (!reply) return "";
-    for (const delta of frame.value.deltas) applyDelta(reply.parts, delta);
-    return this.#draw(reply);
+    const held = this.#streaming.get(frame.value.messageId);
+    const grown = held && withDeltas(held, frame.value);
+    return grown ? this.#draw(grown) : "";
   }
 
   message(message: Message): string {

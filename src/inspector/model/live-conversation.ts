@@ -11,7 +11,7 @@ import {
   RunState,
   type SubscribeOptions,
 } from "../../client/index.js";
-import { applyDelta } from "../../common/deltas.js";
+import { withDeltas } from "../../common/deltas.js";
 import { pages } from "../../common/pages.js";
 import { connection } from "./connection.js";
 import { isMissing } from "./errors.js";
@@ -228,12 +228,10 @@ export class LiveConversation extends LiveModel {
     this.tree.put(message);
   }
 
-  #applyDeltas({ messageId, index, deltas }: ReplyDeltas): void {
-    const message = this.tree.get(messageId);
-    if (!message) return;
-    const parts = [...message.parts];
-    for (const delta of deltas) applyDelta(parts, delta);
-    this.tree.put({ ...message, parts, nextDeltaIndex: index + deltas.length });
+  #applyDeltas(frame: ReplyDeltas): void {
+    const held = this.tree.get(frame.messageId);
+    const grown = held && withDeltas(held, frame);
+    if (grown) this.tree.put(grown);
   }
 
   /** Events do not carry the totals, the run or the expiry. */
