@@ -38,6 +38,7 @@ import { decideWrite } from "../conversations/versioned-write.js";
 import { checkContent } from "../documents/checks.js";
 import { stageDocuments } from "../documents/transfer.js";
 import { MessageInserter } from "../messages/insert.js";
+import { chunked } from "../records/chunked.js";
 import { WriteBatch } from "../records/write-batch.js";
 import type { Handler, Services } from "../services.js";
 import { View } from "../tree/view.js";
@@ -89,10 +90,8 @@ class Staging {
 
   async add(messages: readonly Message[]): Promise<void> {
     const { services, address, head } = this;
-    for (let at = 0; at < messages.length; at += PLACED_AT_ONCE) {
-      const some = messages
-        .slice(at, at + PLACED_AT_ONCE)
-        .map((message) => this.attachments.withNewIds(message));
+    for (const given of chunked(messages, PLACED_AT_ONCE)) {
+      const some = given.map((message) => this.attachments.withNewIds(message));
       const fieldOf = (index: number) => `messages[${this.#count + index}]`;
       for (const [index, message] of some.entries()) {
         checkMessage(fieldOf(index), message);
