@@ -1,13 +1,18 @@
-import { setImmediate } from "node:timers/promises";
+import { setImmediate as nextTurn } from "node:timers/promises";
 
+/** How long work may hold the event loop before it yields. */
 const SLICE_MS = 5;
-let sliceEnd = 0;
+let busySince: number | undefined;
 
-/** Lets other requests run, if long work has held the event loop for a while. */
-export async function yieldIfBusy(): Promise<void> {
-  if (performance.now() < sliceEnd) return;
-  await setImmediate();
-  sliceEnd = performance.now() + SLICE_MS;
+/** Lets other requests run, if the event loop has not turned for a while. Undefined if there is no need to. */
+export function yieldIfBusy(): Promise<void> | undefined {
+  const now = performance.now();
+  if (busySince !== undefined) return now - busySince > SLICE_MS ? nextTurn() : undefined;
+  busySince = now;
+  setImmediate(() => {
+    busySince = undefined;
+  });
+  return undefined;
 }
 
 /** Long work as a generator, which yields at each point where it can be paused. */
@@ -24,6 +29,7 @@ export async function paced<T>(steps: Steps<T>): Promise<T> {
   for (;;) {
     const step = steps.next();
     if (step.done) return step.value;
-    if (performance.now() >= sliceEnd) await yieldIfBusy();
+    const turn = yieldIfBusy();
+    if (turn) await turn;
   }
 }

@@ -12,6 +12,7 @@ import { priorityKey } from "../../storage/layout.js";
 import type { Feature } from "../feature.js";
 import type { ChangeClock } from "../records/change-clock.js";
 import { isAt } from "../records/codec.js";
+import type { Pace } from "../records/pace.js";
 import { WriteBatch } from "../records/write-batch.js";
 import type { Records } from "../tree/view.js";
 import { applyDeadlines } from "./deadlines.js";
@@ -44,6 +45,7 @@ export interface Job {
 
 export interface CommitParts extends Records {
   readonly changeClock: ChangeClock;
+  readonly pace: Pace;
   readonly heads: Heads;
   readonly features: readonly Feature[];
 }

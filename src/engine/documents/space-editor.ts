@@ -1,6 +1,7 @@
 import type { DocumentPut } from "../../common/api.js";
 import type { StoredDocument } from "../../domain/records.js";
 import { microsOf, msOf } from "../../domain/time.js";
+import { yieldIfBusy } from "../../formats/pace.js";
 import { dueEntry } from "../../storage/layout.js";
 import { capTtl } from "../conversations/max-ttl.js";
 import { chunked } from "../records/chunked.js";
@@ -36,7 +37,7 @@ export class SpaceEditor extends DocumentEditor {
   async load(records: readonly string[], needed: readonly string[] = []): Promise<void> {
     const unknown = records.filter((record) => !this.known.has(record));
     for (const some of chunked(unknown, FETCHED_AT_ONCE)) {
-      await this.services.pace.pause();
+      await yieldIfBusy();
       for (const sealed of await this.services.store.getMany(some)) {
         if (!sealed) continue;
         const open = () => ({ ...decodeStored(sealed.open()), value: new Uint8Array() });

@@ -1,16 +1,11 @@
-import { setImmediate as nextTurn } from "node:timers/promises";
-
 /** The unit is one write of a stream. A unary call counts for many, because its framing costs far more. */
 const WORK_PER_TURN = 128;
 const UNARY_CALL = 16;
-/** How long walks over records may hold the event loop before they yield. */
-const SLICE_MS = 5;
 
 /** Shares the event loop between requests. */
 export class Pace {
   readonly #waiting: { readonly work: number; readonly begin: () => void }[] = [];
   #begun = 0;
-  #busySince: number | undefined;
 
   /**
    * Lets a burst of requests begin a few at a time. The first ones are then with the store, or back with their
@@ -20,17 +15,6 @@ export class Pace {
     if (this.#begun === 0) this.#endTurnSoon();
     if (this.#begun >= WORK_PER_TURN) return new Promise((begin) => this.#waiting.push({ work, begin }));
     this.#begun += work;
-    return undefined;
-  }
-
-  /** Yields if the event loop has not turned for a while. Undefined if there is no need to. */
-  pause(): Promise<void> | undefined {
-    const now = performance.now();
-    if (this.#busySince !== undefined) return now - this.#busySince > SLICE_MS ? nextTurn() : undefined;
-    this.#busySince = now;
-    setImmediate(() => {
-      this.#busySince = undefined;
-    });
     return undefined;
   }
 

@@ -1,10 +1,9 @@
-import type { Pace } from "./pace.js";
+import { yieldIfBusy } from "../../formats/pace.js";
 import type { ReadBudget } from "./read-budget.js";
 import type { Store } from "./store.js";
 
 export interface ReaderParts {
   readonly store: Store;
-  readonly pace: Pace;
   readonly readBudget: ReadBudget;
 }
 
@@ -26,7 +25,7 @@ export class Reader {
   /** Await this in any loop that can run long. */
   pause(): Promise<void> | undefined {
     this.signal?.throwIfAborted();
-    return this.parts.pace.pause();
+    return yieldIfBusy();
   }
 
   /** `bytes` is the most that these records can be. */

@@ -1,5 +1,6 @@
 import { type LedgerEntry, LedgerEntrySchema, type ModelUsage } from "../../domain/records.js";
 import { covers, hasFigures, minus, sumOf } from "../../domain/usage.js";
+import { yieldIfBusy } from "../../formats/pace.js";
 import { ledgerEntries } from "../../storage/layout.js";
 import { decodeRecord } from "../records/codec.js";
 import type { Ledger, LedgerChange } from "./ledger.js";
@@ -48,7 +49,7 @@ class Fold {
     entries.sort((a, b) => ledgerEntries.stampOf(a.name) - ledgerEntries.stampOf(b.name));
     for (const { name, entry } of entries) {
       if (this.#update.size >= RECORDS_PER_FOLD) break;
-      await ledger.services.pace.pause();
+      await yieldIfBusy();
       await this.#take(entry);
       record.folded.push(name);
     }

@@ -5,6 +5,7 @@
 
 import { create } from "@bufbuild/protobuf";
 import { type Ledger as LedgerRecord, LedgerSchema } from "../../domain/records.js";
+import { yieldIfBusy } from "../../formats/pace.js";
 import { type LedgerKeys, ledgerEntries, ledgerKeys } from "../../storage/layout.js";
 import { chunked } from "../records/chunked.js";
 import type { Sealed } from "../records/codec.js";
@@ -66,7 +67,7 @@ export class Ledger {
   async apply(update: SumsUpdate, { record, batch }: LedgerChange): Promise<void> {
     const { keys } = update;
     for (const [index, stored] of (await this.read(keys, record)).entries()) {
-      await this.services.pace.pause();
+      await yieldIfBusy();
       update.write(batch, keys[index] as string, stored);
     }
   }

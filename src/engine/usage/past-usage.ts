@@ -2,6 +2,7 @@ import { sumsWithEstimate, withEstimate } from "../../domain/estimates.js";
 import type { LedgerEntry, ModelUsage, PastMessages } from "../../domain/records.js";
 import { microsOf } from "../../domain/time.js";
 import { covers, hasFigures, minus, sumsOfResponse } from "../../domain/usage.js";
+import { yieldIfBusy } from "../../formats/pace.js";
 import { treeKeys } from "../../storage/layout.js";
 import { ignoringDamage } from "../records/salvage.js";
 import type { Services } from "../services.js";
@@ -13,14 +14,14 @@ export interface DatedUsage {
 }
 
 async function* responsesNewestFirst(
-  { store, pace, prices }: Services,
+  { store, prices }: Services,
   { tree, after, last, readSize, model }: PastMessages,
 ): AsyncGenerator<DatedUsage> {
   for (let newest = last; newest > after; newest -= readSize) {
     const length = Math.min(readSize, newest - after);
     const keys = Array.from({ length }, (_, back) => treeKeys.message(tree, newest - back));
     for (const payload of (await ignoringDamage(() => store.payloads(keys))) ?? []) {
-      await pace.pause();
+      await yieldIfBusy();
       const record = payload && new MessageRecord(payload);
       if (!record?.message.usage || !record.message.createTime || record.node.streaming) continue;
       const name = record.message.model || model;
