@@ -3,14 +3,26 @@ import { syncBuiltinESMExports } from "node:module";
 import timers from "node:timers/promises";
 import { vi } from "vitest";
 import { randomText } from "../../../src/engine/records/random.js";
+import { countText } from "../../../src/formats/context/tokens.js";
 import { Random } from "../../support/random.js";
 
 const realImmediate = setImmediate;
 const DAY_MS = 86_400_000;
 const ID_POOL_BYTES = 4096;
 
+let runs = 0;
+
+/** The engine loads these on first use, which would take real time. */
+const loadLazyModules = () =>
+  Promise.all([
+    countText(""),
+    import("../../../src/engine/search/search-index.js"),
+    import("../../../src/engine/search/database/sqlite.js"),
+  ]);
+
 /** Runs `work` with every timer, clock and random byte decided by a seed, so that a run can be repeated. */
 export async function inVirtualTime<Result>(seed: number, work: () => Promise<Result>): Promise<Result> {
+  await loadLazyModules();
   const random = new Random(~seed);
   const start = Date.UTC(2030, 0);
   const real = { sleep: timers.setTimeout, fill: crypto.randomFillSync, random: Math.random };
@@ -24,10 +36,13 @@ export async function inVirtualTime<Result>(seed: number, work: () => Promise<Re
   const emptyPool = () => randomText(ID_POOL_BYTES, "hex");
 
   emptyPool();
+  // `performance.now()` must not go back, because the formats keep the end of their last time slice.
+  const uptimeMs = ++runs * DAY_MS;
   vi.useFakeTimers({
-    now: start,
+    now: start - uptimeMs,
     toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "Date", "performance"],
   });
+  vi.advanceTimersByTime(uptimeMs);
   use({
     sleep: (ms) => new Promise((resolve) => setTimeout(resolve, ms)),
     fill: (bytes) => bytes.fill(bytes.map(() => random.below(256))),
