@@ -4,6 +4,8 @@ import { describe, expect, onTestFinished, test, vi } from "vitest";
 import { AttachmentRecordSchema } from "../../src/domain/records.js";
 import * as resend from "../../src/engine/replies/resend.js";
 import { MessageRecord } from "../../src/engine/tree/message-record.js";
+import * as pieces from "../../src/formats/context/pieces.js";
+import * as streams from "../../src/formats/streams/index.js";
 import { type Commit, StorageFullError } from "../../src/storage/backend.js";
 import { seal, unseal } from "../../src/storage/envelope.js";
 import { conversationAddress } from "../../src/storage/layout.js";
@@ -254,6 +256,35 @@ test.each([
   onTestFinished(() => spy.mockRestore());
   const { history } = await simulate(1, { play: raceForReplies });
   expect(violations(history).Exact).toContainEqual(expect.stringMatching(expected));
+});
+
+test("Exact fails on an engine that has a caller copy the wrong pieces of a context", async () => {
+  const { piecesSince } = pieces;
+  const spy = vi.spyOn(pieces, "piecesSince").mockImplementation(function* (earlier, body) {
+    const result = yield* piecesSince(earlier, body);
+    for (const change of result.changes) if (change.copyCount > 0) change.copyFrom++;
+    return result;
+  });
+  onTestFinished(() => spy.mockRestore());
+  const { history } = await simulate(1, {
+    async play({ scenario }) {
+      const client = scenario.client(0);
+      await client.appendSecret(keptIds[0]);
+      for (let count = 0; count < 5; count++) await client.followContext(keptIds[0]);
+    },
+  });
+  expect(violations(history).Exact).toContainEqual(expect.stringMatching(/has two contexts/));
+});
+
+test("Exact fails on an engine that stores other text than a provider's events held", async () => {
+  const { takeEvents } = streams;
+  const spy = vi.spyOn(streams, "takeEvents").mockImplementation((format, cursor, events) => {
+    const taken = takeEvents(format, cursor, events);
+    return { ...taken, patch: taken.patch.replace("🙂", "?") };
+  });
+  onTestFinished(() => spy.mockRestore());
+  const { history } = await simulate(1, { play });
+  expect(violations(history).Exact).toContainEqual(expect.stringMatching(/spliced/));
 });
 
 // The engine numbers events itself, so no store can make these faults. They are put into a good history.

@@ -4,7 +4,7 @@ import { seeds } from "../support/random.js";
 import { violations } from "./checkers/index.js";
 import { briefIds, keptIds } from "./harness/content.js";
 import { raceForDocuments } from "./harness/document-race.js";
-import { outcomesOf } from "./harness/outcomes.js";
+import { MUST_HAPPEN, outcomesOf } from "./harness/outcomes.js";
 import { raceForReplies } from "./harness/reply-race.js";
 import { type CommitFault, simulate, underFire, type World } from "./harness/simulation.js";
 import { tolerating } from "./harness/workload.js";
@@ -14,14 +14,6 @@ const USUAL_SEEDS = 4;
 const MUST_STRIKE = [
   ...["commit before", "commit after", "commit late", "failed read", "stall"],
   ...["lost hint", "crash", "clock jump"],
-];
-
-const MUST_HAPPEN = [
-  ...["Append", "AppendDelta", "StartRun", "UpdateState", "ReplaceMessages", "Branch", "ImportConversation"],
-  ...["DeleteConversation", "PutSession", "Sweep", "ERASED", "EXPIRED", "LAPSED", "deltas"],
-  ...["UpdateMessage", "RedactMessage", "MESSAGE_UPDATED", "redacted elsewhere"],
-  ...["WriteDocuments", "ListDocuments", "UploadAttachment", "DownloadAttachment"],
-  ...["CONFLICT", "RUN_IN_PROGRESS", "STORAGE_UNAVAILABLE"],
 ];
 
 describe("under fire", () => {
@@ -38,7 +30,9 @@ describe("under fire", () => {
   // One seed alone may miss something.
   afterAll(() => {
     if (runs >= USUAL_SEEDS)
-      expect([...MUST_STRIKE, ...MUST_HAPPEN].filter((name) => !seen.has(name))).toEqual([]);
+      expect(
+        [...MUST_STRIKE, ...MUST_HAPPEN, "STORAGE_UNAVAILABLE"].filter((name) => !seen.has(name)),
+      ).toEqual([]);
   });
 });
 

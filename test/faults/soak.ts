@@ -7,6 +7,7 @@ import { createFolder } from "../support/stores.js";
 import { violations } from "./checkers/index.js";
 import { Fleet } from "./harness/fleet.js";
 import type { History } from "./harness/history.js";
+import { MUST_HAPPEN, outcomesOf } from "./harness/outcomes.js";
 
 /** Each history is checked and forgotten in turn, so that this process's own memory is bounded. */
 const KILLS_PER_HISTORY = 10;
@@ -15,6 +16,8 @@ const HISTORY_SECONDS = 10;
 const CACHE_SIZE = "4MiB";
 /** How long V8 and the allocator take to grow to what this load needs. */
 const WARM_UP_MINUTES = 1.5;
+/** Fewer may miss a rare outcome by chance. */
+const HISTORIES_FOR_EVERY_OUTCOME = 4;
 const MiB = 2 ** 20;
 const MOST_GROWTH = { share: 0.1, bytes: 8 * MiB };
 
@@ -31,9 +34,25 @@ function numberOf(flag: "kills" | "minutes" | "seed"): number {
   return Number(values[flag]);
 }
 
+/** How often each outcome that the load must have has happened. */
+const happened = new Map([...MUST_HAPPEN, "search hits"].map((outcome) => [outcome, 0]));
+let checkedHistories = 0;
+
+function checkHappened(): void {
+  console.log([...happened].map(([outcome, count]) => `${outcome}: ${count}`).join(", "));
+  const missing = [...happened.keys()].filter((outcome) => happened.get(outcome) === 0);
+  if (missing.length > 0 && checkedHistories >= HISTORIES_FOR_EVERY_OUTCOME)
+    throw new Error(`The load never had: ${missing.join(", ")}`);
+}
+
 function check(history: History, label: string): void {
   const found = violations(history);
   if (Object.keys(found).length > 0) throw new Error(`${label}: ${JSON.stringify(found, undefined, 2)}`);
+  checkedHistories++;
+  for (const outcome of outcomesOf(history)) {
+    const count = happened.get(outcome);
+    if (count !== undefined) happened.set(outcome, count + 1);
+  }
   const writes = history.calls.filter(({ request, replies }) => request.requestId && replies[0]).length;
   console.log(`${label}: ${history.calls.length} calls, ${writes} acknowledged writes, no violation`);
 }
@@ -97,6 +116,7 @@ try {
     check(await fleet.recordKills(some), `Kill ${done} of ${kills}`);
   }
   await endure(fleet, minutes);
+  checkHappened();
 } finally {
   await fleet.close();
 }

@@ -1,6 +1,7 @@
 import { Facts } from "../harness/facts.js";
 import type { History } from "../harness/history.js";
 import { Atomic } from "./atomic.js";
+import { wholeContexts } from "./contexts.js";
 import * as documents from "./documents.js";
 import { Durable } from "./durable.js";
 import { Exact } from "./exact.js";
@@ -19,7 +20,7 @@ const both =
 
 export const checkers = {
   ...{ Durable, Once, Gapless, Freed, Redacted },
-  Exact: both(wholeReplies, Exact),
+  Exact: both(wholeReplies, wholeContexts, Exact),
   Atomic: both(Atomic, documents.atomic),
   Linearizable: both(Linearizable, documents.linearizable),
   Isolated: both(Isolated, documents.isolated),

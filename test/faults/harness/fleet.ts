@@ -63,6 +63,7 @@ export class Fleet {
       random,
       tenants: ["default"],
       pauseMs: 20,
+      searches: true,
       transport: () => this.transport(),
     });
     try {

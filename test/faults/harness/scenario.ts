@@ -9,7 +9,6 @@ import { createEngine } from "../../../src/engine/index.js";
 import { MessageRecord } from "../../../src/engine/tree/message-record.js";
 import { unseal } from "../../../src/storage/envelope.js";
 import { attachmentAddress } from "../../../src/storage/layout.js";
-import type { Random } from "../../support/random.js";
 import {
   allEntries,
   allKeys,
@@ -32,10 +31,7 @@ const LATER_MS = 3_600_000;
 export const MUCH_LATER_MS = 26 * 3_600_000;
 const PATIENCE_MS = 60_000;
 
-export interface Stage {
-  readonly random: Random;
-  readonly tenants: readonly string[];
-  readonly pauseMs: number;
+export interface Stage extends Omit<Setting, "connect"> {
   /** The way to one of the replicas. */
   transport(tenant: string): Transport;
 }
@@ -63,7 +59,7 @@ export class Scenario {
 
   constructor(readonly stage: Stage) {
     const connect = (tenant: string) => this.history.recording(stage.transport(tenant), tenant);
-    this.#setting = { random: stage.random, tenants: stage.tenants, pauseMs: stage.pauseMs, connect };
+    this.#setting = { ...stage, connect };
   }
 
   client(index: number): Client {

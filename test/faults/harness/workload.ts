@@ -2,6 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { ConnectError } from "@connectrpc/connect";
 import { Format, IfBusy, MessageStatus, Role, UsageGroup } from "../../../src/common/api.js";
 import { durationOfMs } from "../../../src/domain/time.js";
+import { chatChunk, lines } from "../../formats/streams/samples.js";
 import type { Random } from "../../support/random.js";
 import { type Api, collect, detailOf, streamOf } from "./api.js";
 import {
@@ -27,6 +28,8 @@ export interface Setting {
   connect(tenant: string): Api;
   /** About how long a client pauses. Leases and lifetimes are multiples of it. */
   readonly pauseMs: number;
+  /** Adds searches to the mix. An index answers in real time, so a simulation has none. */
+  readonly searches?: boolean;
 }
 
 /** Three of these make an import too large for one commit. */
@@ -38,6 +41,8 @@ const text = (value: string) => ({ kind: { case: "text" as const, value } });
 /** What one client does. Outcomes go into the history, so an error only ends the operation that it is in. */
 export class Client {
   #requests = 0;
+  /** The last context id of each conversation. */
+  readonly #contextIds = new Map<string, string>();
 
   constructor(
     readonly setting: Setting,
@@ -239,13 +244,17 @@ export class Client {
     ];
     const { uid } = await this.#send((api) => api.append({ ...request, messages }));
     const texts = deltasOf(mark);
+    const asEvents = this.#random.chance(0.4);
     for (const [index, value] of texts.entries()) {
       // A writer that dies leaves its lease to lapse.
       if (this.#random.chance(0.08)) return;
       await this.pause();
-      const deltas = [{ change: { case: "text" as const, value } }];
       const finish = index === texts.length - 1 ? {} : undefined;
-      const delta = { conversationId: id, messageId: mark, expectedUid: uid, index, deltas, finish };
+      const events = lines([chatChunk({ content: value }, finish && "stop")]);
+      const content = asEvents
+        ? { providerEvents: { format: Format.OPENAI_CHAT, events } }
+        : { deltas: [{ change: { case: "text" as const, value } }] };
+      const delta = { conversationId: id, messageId: mark, expectedUid: uid, index, ...content, finish };
       await this.#send((api) => api.appendDelta(delta));
     }
   }
@@ -385,12 +394,25 @@ export class Client {
       includeSidechains: true,
       includeSiblings: true,
     });
-    await this.#api.getContext({ conversationId, format: Format.OPENAI_CHAT });
     await this.#api.listExchanges({ conversationId });
     await this.#api.listMessages({ conversationId, parentId: this.#random.pick(messages)?.id });
   }
 
-  /** Not in the usual mix, because an index answers in real time unless a test replaces its thread. */
+  /** Asks for what is new in a context, before and after a write, and then for the whole to compare it with. */
+  async followContext(conversationId: string) {
+    const api = this.#api;
+    const request = { conversationId, format: Format.OPENAI_CHAT };
+    const askForChanges = async () => {
+      const previousContextId = this.#contextIds.get(conversationId) ?? "";
+      const { contextId } = await api.getContext({ ...request, previousContextId });
+      this.#contextIds.set(conversationId, contextId);
+    };
+    await askForChanges();
+    await tolerating(this.append(conversationId));
+    await askForChanges();
+    await this.#api.getContext(request);
+  }
+
   async search() {
     await this.#api.searchMessages({ query: "secret", pageSize: 100 });
   }
@@ -409,7 +431,8 @@ export class Client {
 
   /** One operation, chosen by chance. */
   step(): Promise<void> {
-    return tolerating(this[this.#random.pick(MIX)](this.#random.pick(allIds)));
+    const mix = this.setting.searches ? MIX_WITH_SEARCH : MIX;
+    return tolerating(this[this.#random.pick(mix)](this.#random.pick(allIds)));
   }
 }
 
@@ -427,9 +450,10 @@ const WEIGHTS = {
   ...{ import: 3, delete: 3, putSession: 2, deleteSession: 1, purge: 1, sweep: 3 },
   ...{ updateMessage: 6, redactMessage: 4, appendFiles: 6, download: 4 },
   ...{ appendDocuments: 5, writeSharedDocuments: 10 },
-  ...{ export: 14, browse: 3, list: 2, report: 3, check: 1 },
+  ...{ export: 14, browse: 3, followContext: 2, list: 2, report: 3, check: 1 },
 };
 
 const MIX = Object.entries(WEIGHTS).flatMap(([name, weight]) =>
   Array.from({ length: weight }, () => name as keyof typeof WEIGHTS),
 );
+const MIX_WITH_SEARCH = [...MIX, ...Array<"search">(3).fill("search")];
