@@ -1,5 +1,6 @@
 import { InvalidArgumentError } from "commander";
 import { formatsByName } from "../common/formats.js";
+import { parseLabel } from "../common/labels.js";
 
 export const fileFormats = ["turnstore", ...formatsByName.keys()];
 
@@ -15,8 +16,8 @@ export function nonEmpty(text: string): string {
 }
 
 export function addLabel(text: string, labels: Record<string, string> = {}): Record<string, string> {
-  const [, key, value = ""] = /^([^=]+)=(.*)$/s.exec(text) ?? [];
-  if (!key) throw new InvalidArgumentError("Give it as key=value.");
+  const [key, value] = parseLabel(text);
+  if (!key || value === undefined) throw new InvalidArgumentError("Give it as key=value.");
   return { ...labels, [key]: value };
 }
 

@@ -11,7 +11,7 @@ async function write() {
     create: { title: "To \x1b[31mDenver", userId: "ann" },
     messages: [
       userMessage("😀 Fly me\nfrom Houston\x07", { id: "q", createTime }),
-      assistantMessage("Houston it is", { id: "a", labels: { rating: "down" } }),
+      assistantMessage("Houston it is", { id: "a", labels: { rating: "down", 'a="\\': "b=c" } }),
     ],
   });
   await context.server.client.sweep({});
@@ -35,6 +35,7 @@ test.each([
   ["houston --newest -n 1", ["a"]],
   ["houston --newest --one-per-conversation", ["a"]],
   ["--label rating=down", ["a"]],
+  [String.raw`--label "a=\"\\"=b=c`, ["a"]],
   ["--role user --user ann --conversation trip", ["q"]],
   ["--since 2020-06-15 --before 2020-06-16", ["q"]],
   ["--tag none", []],

@@ -1,6 +1,7 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Message } from "../../client/index.js";
+import { labelText } from "../../common/labels.js";
 import { limits } from "../../common/limits.js";
 import { preview } from "../model/display.js";
 import { saveLabels } from "../model/revisions.js";
@@ -19,7 +20,7 @@ export function Labels({ message }: { message: Message }): VNode | null {
     <ul class="labels plain-list" aria-label="Labels">
       {labels.map(([key, value]) => (
         <li class="badge info" title={value}>
-          <a href={searchLink({ label: `${key}=${value}` })}>
+          <a href={searchLink({ label: labelText(key, value) })}>
             <bdi>{key}</bdi>
             {value && ": "}
             <bdi>{value}</bdi>

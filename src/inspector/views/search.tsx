@@ -8,6 +8,7 @@ import {
   SearchOrder,
   snippetParts,
 } from "../../client/index.js";
+import { parseLabel } from "../../common/labels.js";
 import { connection } from "../model/connection.js";
 import { timesOf, validDay } from "../model/days.js";
 import { clockTime, count, enumLabel, fullTime } from "../model/display.js";
@@ -26,7 +27,7 @@ const roles = new Map([
 ]);
 
 function requestOf({ q = "", user, conversation, tag, role = "", label, from, to, order, group }: Filters) {
-  const [, key = "", value = ""] = /^([^=]*)=?(.*)$/s.exec(label ?? "") ?? [];
+  const [key, value = ""] = parseLabel(label ?? "");
   return {
     query: q,
     userId: user,

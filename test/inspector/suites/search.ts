@@ -47,7 +47,7 @@ export function searchTests() {
   test("reads more results on scrolling, keeps them for Back, and filters", async () => {
     const messages = Array.from({ length: 70 }, (_, index) =>
       (index === 3 ? assistantMessage : userMessage)(`Gecko ${index}.`, {
-        labels: index === 5 ? { rating: "a=b" } : {},
+        labels: index === 5 ? { "x=y": "a=b" } : {},
       }),
     );
     await client.append({ conversationId: "geckos", messages });
@@ -70,7 +70,7 @@ export function searchTests() {
     await page.goto(
       `${server.url}/#/c/geckos?m=${(await client.listMessages({ conversationId: "geckos" })).messages[5].id}`,
     );
-    await link("rating: a=b").click();
+    await link("x=y: a=b").click();
     await until(snippets).toEqual(["Gecko 5."]);
     await button("Filters (1)").waitFor();
   });
