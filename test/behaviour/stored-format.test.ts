@@ -97,7 +97,7 @@ describe.each([
     test.skipIf(!kind.available)(`${kind.name} opens it whole, writes on, and frees it`, async () => {
       const store = await kind.create();
       const keyv = await openStore(store.url, { timeoutMs: 60 * SECOND });
-      const objects = await loadStore(format, keyv);
+      const objects = await loadStore(keyv, format);
       const { clock, ask, replay, close } = await serve(keyv, objects);
       onTestFinished(async () => {
         await close();

@@ -40,7 +40,7 @@ function bytesOf([, , base64, deflated]: string[]): Buffer {
 }
 
 /** Fills an empty store, and returns the objects of its bucket. */
-export async function loadStore(format: number, keyv) {
+export async function loadStore(keyv, format = 1) {
   const lines = storeLines(format);
   for (const shard of "0123456789abcdef") {
     const records = lines.filter(([kind, key]) => kind === "record" && key.startsWith(shard));
