@@ -9,6 +9,7 @@ import { history } from "./suites/history.js";
 import { langgraph } from "./suites/langgraph.js";
 import { live } from "./suites/live.js";
 import { population } from "./suites/population.js";
+import { replies } from "./suites/replies.js";
 import { search } from "./suites/search.js";
 import { speed } from "./suites/speed.js";
 import { spend } from "./suites/spend.js";
@@ -19,6 +20,7 @@ const SUITES = new Map(
   Object.entries({
     speed,
     agent,
+    replies,
     history,
     population,
     disk,
@@ -35,8 +37,8 @@ const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
 
   --stores a,b   of folder, postgres and redis; default: all that are there
   --seconds N    for each measurement of a rate; default 2
-  --only REGEXP  only the rows of the speed and worst tables that match. Of search and spend, the parts,
-                 named as in "user at 100000 on folder": build, user, tenant, backlog and report
+  --only REGEXP  only the rows of the speed, replies and worst tables that match. Of search and spend,
+                 the parts, named as in "user at 100000 on folder": build, user, tenant, backlog and report
   --keep NAME    keep the stores of search and spend, as temporary folders or schemas that begin
                  with NAME, so that one run can build them and later ones time them
   --chart FILE   draw the speed table as SVG

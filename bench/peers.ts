@@ -2,6 +2,7 @@ import { execSync } from "node:child_process";
 import { existsSync } from "node:fs";
 import { projectRoot } from "../test/support/process.js";
 import { sql, storeKind } from "../test/support/stores.js";
+import type { Relay } from "./relay.js";
 import { progress } from "./report.js";
 import type { Subject } from "./subject.js";
 import { plainTable } from "./subjects/table.js";
@@ -35,6 +36,9 @@ export const ON_POSTGRES: Record<string, Open> = {
 };
 
 export const durableStreams = (): Promise<Subject> => installed("durable-streams")("", "");
+
+export const durableStreamsRelay = async (): Promise<Relay> =>
+  (await importPeer<{ relay(): Promise<Relay> }>("durable-streams")).relay();
 
 export async function schemaBytes(url: string): Promise<number> {
   const schema = new URL(url).searchParams.get("schema");

@@ -10,10 +10,21 @@ import {
   toBinary,
 } from "@bufbuild/protobuf";
 import { Client, credentials } from "@grpc/grpc-js";
-import { ConversationService, createTurnstore, type MessageSchema, Role, textOf } from "turnstore/node";
+import {
+  ConversationService,
+  createTurnstore,
+  Format,
+  type MessageSchema,
+  Role,
+  type SubscribeResponse,
+  type Turnstore,
+  textOf,
+} from "turnstore/node";
 import { Health } from "../../gen/ts/grpc/health/v1/health_pb.js";
 import { projectRoot } from "../../test/support/process.js";
 import { CONVERSATIONS, range, rate, WINDOW } from "../measure.js";
+import type { Relay } from "../relay.js";
+import type { Server } from "../servers.js";
 import type { Row, Subject, Workload, Written } from "../subject.js";
 
 const run = promisify(execFile);
@@ -33,6 +44,46 @@ export function ownClient(url: string): Subject {
       (await client.getChain({ conversationId, limit: WINDOW })).messages.map(textOf),
     close: () => client.close(),
   };
+}
+
+/** Replies through `reply.pipe`. The writers and the subscribers share one client. */
+export function ownRelay(server: Server): Relay {
+  const client = createTurnstore({ url: server.grpcUrl });
+  return {
+    server,
+    async open(conversationId, onText) {
+      const messages = [typed({ role: "user", text: "What do the docs say?" })];
+      const reply = await client.startReply({ conversationId, messages });
+      const frames = await caughtUp(client, conversationId);
+      const reading = readReply(frames, onText);
+      return (chunks) =>
+        Promise.all([reply.pipe(chunks, { format: Format.OPENAI_CHAT }).then(() => reply.finish()), reading]);
+    },
+    close: () => client.close(),
+  };
+}
+
+export type Frames = AsyncGenerator<SubscribeResponse, void>;
+
+export async function caughtUp(client: Turnstore, conversationId: string): Promise<Frames> {
+  const frames = client.subscribe({ conversationId });
+  while ((await frames.next()).value?.frame.case !== "caughtUp");
+  return frames;
+}
+
+/** Gives `onText` what is new in each frame, until the reply has ended. */
+async function readReply(frames: Frames, onText: (text: string) => void): Promise<void> {
+  let length = 0;
+  const add = (text: string) => {
+    length += text.length;
+    onText(text);
+  };
+  for await (const { frame } of frames) {
+    if (frame.case === "deltas") {
+      for (const { change } of frame.value.deltas) if (change.case === "text") add(change.value);
+    } else if (frame.case === "reply") add(textOf(frame.value).slice(length));
+    else if (frame.case === "event") return add(frame.value.messages.map(textOf).join("").slice(length));
+  }
 }
 
 interface Method<Input extends DescMessage, Output extends DescMessage> {

@@ -37,13 +37,16 @@ async function theirs(peer: Peer): Promise<Row> {
 async function ours(kind: string, ...flags: string[]): Promise<Row> {
   const { url, destroy } = await storeKind(kind).create();
   const { client, stop } = await serve(url, ...flags);
+  async function size(): Promise<number> {
+    // The index counts, so it must have every message. A search waits for it.
+    while (!flags.includes("off") && (await client.searchMessages({ query: "a" })).indexBehind);
+    await stop();
+    return kind === "folder" ? folderBytes(url) : schemaBytes(url);
+  }
   return {
     name: ["TurnstoreSaver,", kind, ...flags].join(" "),
     checkpointer: new TurnstoreSaver({ client }),
-    close: () =>
-      stop()
-        .then(() => (kind === "folder" ? folderBytes(url) : schemaBytes(url)))
-        .finally(destroy),
+    close: () => size().finally(destroy),
   };
 }
 

@@ -1,21 +1,12 @@
 import assert from "node:assert/strict";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { SubscribeResponse, Turnstore } from "turnstore/node";
 import { MessageStatus, Role } from "turnstore/node";
 import { inParallel, quantile, range, textAt } from "../measure.js";
 import { figure, megabytes, printTable, progress } from "../report.js";
 import { type Server, type Settings, withServer } from "../servers.js";
-import { typed } from "../subjects/turnstore.js";
+import { caughtUp, type Frames, typed } from "../subjects/turnstore.js";
 
 const DELTAS_A_SECOND = 50;
-
-type Frames = AsyncGenerator<SubscribeResponse, void>;
-
-async function caughtUp(client: Turnstore, conversationId: string): Promise<Frames> {
-  const frames = client.subscribe({ conversationId });
-  while ((await frames.next()).value?.frame.case !== "caughtUp");
-  return frames;
-}
 
 /** From sending a delta to each subscriber's having it. The writer and all the readers share this process. */
 async function fanOut({ client }: Server, subscribers: number): Promise<string[]> {
