@@ -8,6 +8,12 @@ import { reading, refused } from "./calls.js";
 import { assistant, call, change, live, range, result, talk, user, words } from "./messages.js";
 import { HOUR, ownWorld } from "./world.js";
 
+// A version's random nonce is stored as a varint, so only the upper half of its range always takes the same room.
+vi.mock("node:crypto", async (original) => {
+  const crypto = await original();
+  return { ...crypto, randomInt: (min, max) => crypto.randomInt(max === 2 ** 32 ? 2 ** 31 : min, max) };
+});
+
 const KiB = 1024;
 const sum = (numbers: number[]) => numbers.reduce((a, b) => a + b, 0);
 
