@@ -2481,6 +2481,53 @@ function write_turnstore_v1_Siblings(w: Writer, m: turnstore_v1_conversation_ser
   if (m.$unknown) w.unknown(m.$unknown);
 }
 
+function read_turnstore_v1_BatchGetChainsRequest(r: Reader, end: number): turnstore_v1_conversation_service.BatchGetChainsRequest {
+  const m: turnstore_v1_conversation_service.BatchGetChainsRequest = { $typeName: "turnstore.v1.BatchGetChainsRequest", requests: [] };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.requests.push(read_turnstore_v1_GetChainRequest(r, r.enter())); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_BatchGetChainsRequest(w: Writer, m: turnstore_v1_conversation_service.BatchGetChainsRequest): void {
+  for (const item of m.requests) { const start = w.tag(10).open(); write_turnstore_v1_GetChainRequest(w, item); w.close(start); }
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_BatchGetChainsResponse(r: Reader, end: number): turnstore_v1_conversation_service.BatchGetChainsResponse {
+  const m: turnstore_v1_conversation_service.BatchGetChainsResponse = { $typeName: "turnstore.v1.BatchGetChainsResponse", results: [] };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: m.results.push(read_turnstore_v1_ChainResult(r, r.enter())); break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_BatchGetChainsResponse(w: Writer, m: turnstore_v1_conversation_service.BatchGetChainsResponse): void {
+  for (const item of m.results) { const start = w.tag(10).open(); write_turnstore_v1_ChainResult(w, item); w.close(start); }
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
+function read_turnstore_v1_ChainResult(r: Reader, end: number): turnstore_v1_conversation_service.ChainResult {
+  const m: turnstore_v1_conversation_service.ChainResult = { $typeName: "turnstore.v1.ChainResult", result: { case: undefined } };
+  while (r.at < end) switch (r.uint32()) {
+    case 10: if (m.result.case) r.giveUp(); m.result = { case: "chain", value: read_turnstore_v1_GetChainResponse(r, r.enter()) }; break;
+    case 18: if (m.result.case) r.giveUp(); m.result = { case: "error", value: read_turnstore_v1_StreamError(r, r.enter()) }; break;
+    default: r.giveUp();
+  }
+  r.leave(end);
+  return m;
+}
+
+function write_turnstore_v1_ChainResult(w: Writer, m: turnstore_v1_conversation_service.ChainResult): void {
+  if (m.result.case === "chain") { const start = w.tag(10).open(); write_turnstore_v1_GetChainResponse(w, m.result.value); w.close(start); }
+  if (m.result.case === "error") { const start = w.tag(18).open(); write_turnstore_v1_StreamError(w, m.result.value); w.close(start); }
+  if (m.$unknown) w.unknown(m.$unknown);
+}
+
 function read_turnstore_v1_GetMessageRequest(r: Reader, end: number): turnstore_v1_conversation_service.GetMessageRequest {
   const m: turnstore_v1_conversation_service.GetMessageRequest = { $typeName: "turnstore.v1.GetMessageRequest", conversationId: "", messageId: "", mediaByReference: false };
   while (r.at < end) switch (r.uint32()) {
@@ -4973,6 +5020,9 @@ export const codecs = new Map<string, Codec>([
   ["turnstore.v1.GetChainRequest", { read: read_turnstore_v1_GetChainRequest, write: write_turnstore_v1_GetChainRequest }],
   ["turnstore.v1.GetChainResponse", { read: read_turnstore_v1_GetChainResponse, write: write_turnstore_v1_GetChainResponse }],
   ["turnstore.v1.Siblings", { read: read_turnstore_v1_Siblings, write: write_turnstore_v1_Siblings }],
+  ["turnstore.v1.BatchGetChainsRequest", { read: read_turnstore_v1_BatchGetChainsRequest, write: write_turnstore_v1_BatchGetChainsRequest }],
+  ["turnstore.v1.BatchGetChainsResponse", { read: read_turnstore_v1_BatchGetChainsResponse, write: write_turnstore_v1_BatchGetChainsResponse }],
+  ["turnstore.v1.ChainResult", { read: read_turnstore_v1_ChainResult, write: write_turnstore_v1_ChainResult }],
   ["turnstore.v1.GetMessageRequest", { read: read_turnstore_v1_GetMessageRequest, write: write_turnstore_v1_GetMessageRequest }],
   ["turnstore.v1.GetMessageResponse", { read: read_turnstore_v1_GetMessageResponse, write: write_turnstore_v1_GetMessageResponse }],
   ["turnstore.v1.ListMessagesRequest", { read: read_turnstore_v1_ListMessagesRequest, write: write_turnstore_v1_ListMessagesRequest }],

@@ -25,6 +25,8 @@ export const limits = {
   entriesPerStateList: 10_000,
   /** Stock gRPC clients accept 4 MiB. */
   pageBytes: 3 * MiB,
+  chainsPerBatch: 32,
+  batchedPageBytes: 64 * KiB,
   titleBytes: 4 * KiB,
   summaryBytes: 512 * KiB,
   providerFieldsBytes: MiB,

@@ -23,7 +23,7 @@ import type { Loaded } from "./records/store.js";
 import type { View } from "./tree/view.js";
 
 /** Every RPC that the engine serves, by its name in the generated service. */
-export type EngineHandlers = Omit<Handlers<typeof ConversationService>, "streamAppend"> &
+export type EngineHandlers = Omit<Handlers<typeof ConversationService>, "streamAppend" | "batchGetChains"> &
   Handlers<typeof StateService> &
   Handlers<typeof AttachmentService> &
   Handlers<typeof SearchService> &

@@ -13,6 +13,7 @@ import { pathOf, type Setting, settingsToUpdate } from "../domain/settings.js";
 import type { Gateway } from "./admission/gateway.js";
 import { type Addresses, attachmentRoutes, baseUrlFor } from "./attachments.js";
 import { access, requireRole } from "./auth/access.js";
+import { batchGetChains } from "./batch-get-chains.js";
 import { type AdminParts, adminHandlers } from "./operations/admin.js";
 import type { Health } from "./operations/health.js";
 import { inspectorFile } from "./operations/inspector.js";
@@ -46,6 +47,7 @@ export function rpcEndpoints(parts: Parts): Endpoint[] {
         if (other) requireRole(call.caller, "write", `Changing ${pathOf(other)}`);
         return engine.handlers.updateConversation(request, call);
       },
+      batchGetChains: batchGetChains(engine, gateway),
       streamAppend: (frames, call) =>
         new WritePipeline(engine.openWriteStream(call.caller), call, gateway, settings.maxPendingWrites).run(
           frames,

@@ -10,6 +10,7 @@ import { aborted, fromConnect, TurnstoreError } from "../errors.js";
 import { baseOf } from "../options.js";
 import { Connection } from "./connection.js";
 import { type CallObserver, GrpcCall } from "./grpc-call.js";
+import { isCursorRead, ReadBatcher } from "./read-batcher.js";
 import { isStreamable, type ResponseObserver, WriteStream } from "./write-stream.js";
 
 const largeBytes = 256 * 1024;
@@ -25,6 +26,7 @@ export class GrpcChannel implements Channel {
   readonly #largeBodies = new WeakMap<Message, Buffer>();
   /** The stream for the latest credential. Any others are waiting for their last answers. */
   #writeStream: WriteStream | undefined;
+  readonly #readBatcher = new ReadBatcher((...call) => this.#unaryCall(...call));
 
   constructor(url: URL) {
     this.address = baseOf(url);
@@ -33,8 +35,10 @@ export class GrpcChannel implements Channel {
   }
 
   unary(method: DescMethod, request: Message, attempt: Attempt): Promise<Message> {
-    // A write on the shared stream cannot be cancelled, or carry headers of its own.
-    if (attempt.signal || attempt.ownHeaders || !isStreamable(method) || this.#largeBodies.has(request))
+    // A request that shares a call cannot be cancelled, or carry headers of its own.
+    if (attempt.signal || attempt.ownHeaders) return this.#unaryCall(method, request, attempt);
+    if (isCursorRead(request)) return this.#readBatcher.read(request, attempt);
+    if (!isStreamable(method) || this.#largeBodies.has(request))
       return this.#unaryCall(method, request, attempt);
     const { headers } = attempt;
     if (this.#writeStream?.headers !== headers) {
@@ -106,6 +110,7 @@ export class GrpcChannel implements Channel {
 
   async close(): Promise<void> {
     for (const stream of this.#writeStreams) stream.close();
+    await this.#readBatcher.idle();
     const connections = [...this.#connections];
     for (const connection of connections) connection.close();
     await Promise.all(connections.map(({ closed }) => closed));

@@ -37,6 +37,7 @@ export const access = {
     getConversation: "read",
     listConversations: "read",
     getChain: "read",
+    batchGetChains: "read",
     getMessage: "read",
     listMessages: "read",
     listExchanges: "read",

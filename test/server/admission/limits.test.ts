@@ -230,7 +230,7 @@ describe.each(bothPorts)("%s", (port) => {
     expect(await metric(server, "queued_request_bytes")).toBe(0);
   });
 
-  test("the rate limit is per tenant and per write, and `follows` still holds", async () => {
+  test("the rate limit is per tenant and per write or batched read, and `follows` still holds", async () => {
     const server = await ownServer({ operatorToken, rateLimit: 3 });
     const tenantClient = async (tenant: string) =>
       connectTo(server, port, (await server.client.admin.createKey({ tenant, role: KeyRole.WRITE })).token);
@@ -250,6 +250,11 @@ describe.each(bothPorts)("%s", (port) => {
       expect((await quiet.append(say("c"))).version).toBe(1n);
       clock.mockReturnValue(now + 400);
       expect((await busy.append(say("c"))).version).toBe(3n);
+      const { results } = await quiet.batchGetChains({ requests: Array(4).fill({ conversationId: "c" }) });
+      expect(results.map(({ result }) => ErrorReason[result.value.detail?.reason] ?? "OK")).toEqual([
+        ...["OK", "OK", "OK"],
+        "RATE_LIMITED",
+      ]);
     } finally {
       clock.mockRestore();
     }

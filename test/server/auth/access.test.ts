@@ -32,6 +32,7 @@ const table: Record<string, Row> = {
   GetConversation: ["read", hers, missing, missing],
   ListConversations: ["read", { sessionId: "her-session" }, "OK", "OK"],
   GetChain: ["read", hers, missing, missing],
+  BatchGetChains: ["read", { requests: [hers, hers] }, "OK", "OK"],
   GetMessage: ["read", { ...hers, messageId: "m1" }, missing, missing],
   ListMessages: ["read", hers, missing, missing],
   ListExchanges: ["read", hers, missing, missing],

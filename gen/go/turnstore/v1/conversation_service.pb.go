@@ -2913,6 +2913,186 @@ func (x *Siblings) GetIds() []string {
 	return nil
 }
 
+// Chains to read, of any conversations.
+type BatchGetChainsRequest struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// At most 32.
+	Requests      []*GetChainRequest `protobuf:"bytes,1,rep,name=requests,proto3" json:"requests,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchGetChainsRequest) Reset() {
+	*x = BatchGetChainsRequest{}
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[33]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchGetChainsRequest) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchGetChainsRequest) ProtoMessage() {}
+
+func (x *BatchGetChainsRequest) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[33]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchGetChainsRequest.ProtoReflect.Descriptor instead.
+func (*BatchGetChainsRequest) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{33}
+}
+
+func (x *BatchGetChainsRequest) GetRequests() []*GetChainRequest {
+	if x != nil {
+		return x.Requests
+	}
+	return nil
+}
+
+// What each read gave.
+type BatchGetChainsResponse struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// One for each request, in order.
+	Results       []*ChainResult `protobuf:"bytes,1,rep,name=results,proto3" json:"results,omitempty"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *BatchGetChainsResponse) Reset() {
+	*x = BatchGetChainsResponse{}
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[34]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *BatchGetChainsResponse) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*BatchGetChainsResponse) ProtoMessage() {}
+
+func (x *BatchGetChainsResponse) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[34]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use BatchGetChainsResponse.ProtoReflect.Descriptor instead.
+func (*BatchGetChainsResponse) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{34}
+}
+
+func (x *BatchGetChainsResponse) GetResults() []*ChainResult {
+	if x != nil {
+		return x.Results
+	}
+	return nil
+}
+
+// What one read of a batch gave.
+type ChainResult struct {
+	state protoimpl.MessageState `protogen:"open.v1"`
+	// Always set.
+	//
+	// Types that are valid to be assigned to Result:
+	//
+	//	*ChainResult_Chain
+	//	*ChainResult_Error
+	Result        isChainResult_Result `protobuf_oneof:"result"`
+	unknownFields protoimpl.UnknownFields
+	sizeCache     protoimpl.SizeCache
+}
+
+func (x *ChainResult) Reset() {
+	*x = ChainResult{}
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[35]
+	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+	ms.StoreMessageInfo(mi)
+}
+
+func (x *ChainResult) String() string {
+	return protoimpl.X.MessageStringOf(x)
+}
+
+func (*ChainResult) ProtoMessage() {}
+
+func (x *ChainResult) ProtoReflect() protoreflect.Message {
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[35]
+	if x != nil {
+		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
+		if ms.LoadMessageInfo() == nil {
+			ms.StoreMessageInfo(mi)
+		}
+		return ms
+	}
+	return mi.MessageOf(x)
+}
+
+// Deprecated: Use ChainResult.ProtoReflect.Descriptor instead.
+func (*ChainResult) Descriptor() ([]byte, []int) {
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{35}
+}
+
+func (x *ChainResult) GetResult() isChainResult_Result {
+	if x != nil {
+		return x.Result
+	}
+	return nil
+}
+
+func (x *ChainResult) GetChain() *GetChainResponse {
+	if x != nil {
+		if x, ok := x.Result.(*ChainResult_Chain); ok {
+			return x.Chain
+		}
+	}
+	return nil
+}
+
+func (x *ChainResult) GetError() *StreamError {
+	if x != nil {
+		if x, ok := x.Result.(*ChainResult_Error); ok {
+			return x.Error
+		}
+	}
+	return nil
+}
+
+type isChainResult_Result interface {
+	isChainResult_Result()
+}
+
+type ChainResult_Chain struct {
+	// As from GetChain.
+	Chain *GetChainResponse `protobuf:"bytes,1,opt,name=chain,proto3,oneof"`
+}
+
+type ChainResult_Error struct {
+	// GetChain's error, or LIMIT_EXCEEDED for a page over 64 KiB, which only
+	// GetChain returns.
+	Error *StreamError `protobuf:"bytes,2,opt,name=error,proto3,oneof"`
+}
+
+func (*ChainResult_Chain) isChainResult_Result() {}
+
+func (*ChainResult_Error) isChainResult_Result() {}
+
 // A message to read.
 type GetMessageRequest struct {
 	state protoimpl.MessageState `protogen:"open.v1"`
@@ -2929,7 +3109,7 @@ type GetMessageRequest struct {
 
 func (x *GetMessageRequest) Reset() {
 	*x = GetMessageRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[33]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[36]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -2941,7 +3121,7 @@ func (x *GetMessageRequest) String() string {
 func (*GetMessageRequest) ProtoMessage() {}
 
 func (x *GetMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[33]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[36]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -2954,7 +3134,7 @@ func (x *GetMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMessageRequest.ProtoReflect.Descriptor instead.
 func (*GetMessageRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{33}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{36}
 }
 
 func (x *GetMessageRequest) GetConversationId() string {
@@ -2989,7 +3169,7 @@ type GetMessageResponse struct {
 
 func (x *GetMessageResponse) Reset() {
 	*x = GetMessageResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[34]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[37]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3001,7 +3181,7 @@ func (x *GetMessageResponse) String() string {
 func (*GetMessageResponse) ProtoMessage() {}
 
 func (x *GetMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[34]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[37]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3014,7 +3194,7 @@ func (x *GetMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use GetMessageResponse.ProtoReflect.Descriptor instead.
 func (*GetMessageResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{34}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{37}
 }
 
 func (x *GetMessageResponse) GetMessage() *Message {
@@ -3050,7 +3230,7 @@ type ListMessagesRequest struct {
 
 func (x *ListMessagesRequest) Reset() {
 	*x = ListMessagesRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[35]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[38]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3062,7 +3242,7 @@ func (x *ListMessagesRequest) String() string {
 func (*ListMessagesRequest) ProtoMessage() {}
 
 func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[35]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[38]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3075,7 +3255,7 @@ func (x *ListMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ListMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{35}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{38}
 }
 
 func (x *ListMessagesRequest) GetConversationId() string {
@@ -3147,7 +3327,7 @@ type ListMessagesResponse struct {
 
 func (x *ListMessagesResponse) Reset() {
 	*x = ListMessagesResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[36]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[39]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3159,7 +3339,7 @@ func (x *ListMessagesResponse) String() string {
 func (*ListMessagesResponse) ProtoMessage() {}
 
 func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[36]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[39]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3172,7 +3352,7 @@ func (x *ListMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ListMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{36}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{39}
 }
 
 func (x *ListMessagesResponse) GetMessages() []*Message {
@@ -3207,7 +3387,7 @@ type ListExchangesRequest struct {
 
 func (x *ListExchangesRequest) Reset() {
 	*x = ListExchangesRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[37]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[40]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3219,7 +3399,7 @@ func (x *ListExchangesRequest) String() string {
 func (*ListExchangesRequest) ProtoMessage() {}
 
 func (x *ListExchangesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[37]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[40]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3232,7 +3412,7 @@ func (x *ListExchangesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListExchangesRequest.ProtoReflect.Descriptor instead.
 func (*ListExchangesRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{37}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{40}
 }
 
 func (x *ListExchangesRequest) GetConversationId() string {
@@ -3278,7 +3458,7 @@ type ListExchangesResponse struct {
 
 func (x *ListExchangesResponse) Reset() {
 	*x = ListExchangesResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[38]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[41]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3290,7 +3470,7 @@ func (x *ListExchangesResponse) String() string {
 func (*ListExchangesResponse) ProtoMessage() {}
 
 func (x *ListExchangesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[38]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[41]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3303,7 +3483,7 @@ func (x *ListExchangesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ListExchangesResponse.ProtoReflect.Descriptor instead.
 func (*ListExchangesResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{38}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{41}
 }
 
 func (x *ListExchangesResponse) GetExchanges() []*Exchange {
@@ -3358,7 +3538,7 @@ type SetHeadRequest struct {
 
 func (x *SetHeadRequest) Reset() {
 	*x = SetHeadRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[39]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[42]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3370,7 +3550,7 @@ func (x *SetHeadRequest) String() string {
 func (*SetHeadRequest) ProtoMessage() {}
 
 func (x *SetHeadRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[39]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[42]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3383,7 +3563,7 @@ func (x *SetHeadRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetHeadRequest.ProtoReflect.Descriptor instead.
 func (*SetHeadRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{39}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{42}
 }
 
 func (x *SetHeadRequest) GetConversationId() string {
@@ -3464,7 +3644,7 @@ type SetHeadResponse struct {
 
 func (x *SetHeadResponse) Reset() {
 	*x = SetHeadResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[40]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[43]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3476,7 +3656,7 @@ func (x *SetHeadResponse) String() string {
 func (*SetHeadResponse) ProtoMessage() {}
 
 func (x *SetHeadResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[40]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[43]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3489,7 +3669,7 @@ func (x *SetHeadResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SetHeadResponse.ProtoReflect.Descriptor instead.
 func (*SetHeadResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{40}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{43}
 }
 
 func (x *SetHeadResponse) GetUid() string {
@@ -3556,7 +3736,7 @@ type ReplaceMessagesRequest struct {
 
 func (x *ReplaceMessagesRequest) Reset() {
 	*x = ReplaceMessagesRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[41]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[44]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3568,7 +3748,7 @@ func (x *ReplaceMessagesRequest) String() string {
 func (*ReplaceMessagesRequest) ProtoMessage() {}
 
 func (x *ReplaceMessagesRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[41]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[44]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3581,7 +3761,7 @@ func (x *ReplaceMessagesRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceMessagesRequest.ProtoReflect.Descriptor instead.
 func (*ReplaceMessagesRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{41}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{44}
 }
 
 func (x *ReplaceMessagesRequest) GetConversationId() string {
@@ -3699,7 +3879,7 @@ type ReplaceMessagesResponse struct {
 
 func (x *ReplaceMessagesResponse) Reset() {
 	*x = ReplaceMessagesResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[42]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[45]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3711,7 +3891,7 @@ func (x *ReplaceMessagesResponse) String() string {
 func (*ReplaceMessagesResponse) ProtoMessage() {}
 
 func (x *ReplaceMessagesResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[42]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[45]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3724,7 +3904,7 @@ func (x *ReplaceMessagesResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ReplaceMessagesResponse.ProtoReflect.Descriptor instead.
 func (*ReplaceMessagesResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{42}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{45}
 }
 
 func (x *ReplaceMessagesResponse) GetUid() string {
@@ -3808,7 +3988,7 @@ type UpdateMessageRequest struct {
 
 func (x *UpdateMessageRequest) Reset() {
 	*x = UpdateMessageRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[43]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[46]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3820,7 +4000,7 @@ func (x *UpdateMessageRequest) String() string {
 func (*UpdateMessageRequest) ProtoMessage() {}
 
 func (x *UpdateMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[43]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[46]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3833,7 +4013,7 @@ func (x *UpdateMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMessageRequest.ProtoReflect.Descriptor instead.
 func (*UpdateMessageRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{43}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{46}
 }
 
 func (x *UpdateMessageRequest) GetConversationId() string {
@@ -3909,7 +4089,7 @@ type UpdateMessageResponse struct {
 
 func (x *UpdateMessageResponse) Reset() {
 	*x = UpdateMessageResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[44]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[47]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -3921,7 +4101,7 @@ func (x *UpdateMessageResponse) String() string {
 func (*UpdateMessageResponse) ProtoMessage() {}
 
 func (x *UpdateMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[44]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[47]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -3934,7 +4114,7 @@ func (x *UpdateMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use UpdateMessageResponse.ProtoReflect.Descriptor instead.
 func (*UpdateMessageResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{44}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{47}
 }
 
 func (x *UpdateMessageResponse) GetUid() string {
@@ -3994,7 +4174,7 @@ type RedactMessageRequest struct {
 
 func (x *RedactMessageRequest) Reset() {
 	*x = RedactMessageRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[45]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[48]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4006,7 +4186,7 @@ func (x *RedactMessageRequest) String() string {
 func (*RedactMessageRequest) ProtoMessage() {}
 
 func (x *RedactMessageRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[45]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[48]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4019,7 +4199,7 @@ func (x *RedactMessageRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedactMessageRequest.ProtoReflect.Descriptor instead.
 func (*RedactMessageRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{45}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{48}
 }
 
 func (x *RedactMessageRequest) GetConversationId() string {
@@ -4095,7 +4275,7 @@ type RedactMessageResponse struct {
 
 func (x *RedactMessageResponse) Reset() {
 	*x = RedactMessageResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[46]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[49]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4107,7 +4287,7 @@ func (x *RedactMessageResponse) String() string {
 func (*RedactMessageResponse) ProtoMessage() {}
 
 func (x *RedactMessageResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[46]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[49]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4120,7 +4300,7 @@ func (x *RedactMessageResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use RedactMessageResponse.ProtoReflect.Descriptor instead.
 func (*RedactMessageResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{46}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{49}
 }
 
 func (x *RedactMessageResponse) GetUid() string {
@@ -4180,7 +4360,7 @@ type BranchRequest struct {
 
 func (x *BranchRequest) Reset() {
 	*x = BranchRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[47]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[50]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4192,7 +4372,7 @@ func (x *BranchRequest) String() string {
 func (*BranchRequest) ProtoMessage() {}
 
 func (x *BranchRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[47]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[50]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4205,7 +4385,7 @@ func (x *BranchRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BranchRequest.ProtoReflect.Descriptor instead.
 func (*BranchRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{47}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{50}
 }
 
 func (x *BranchRequest) GetConversationId() string {
@@ -4282,7 +4462,7 @@ type BranchResponse struct {
 
 func (x *BranchResponse) Reset() {
 	*x = BranchResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[48]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[51]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4294,7 +4474,7 @@ func (x *BranchResponse) String() string {
 func (*BranchResponse) ProtoMessage() {}
 
 func (x *BranchResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[48]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[51]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4307,7 +4487,7 @@ func (x *BranchResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use BranchResponse.ProtoReflect.Descriptor instead.
 func (*BranchResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{48}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{51}
 }
 
 func (x *BranchResponse) GetConversation() *Conversation {
@@ -4343,7 +4523,7 @@ type SubscribeRequest struct {
 
 func (x *SubscribeRequest) Reset() {
 	*x = SubscribeRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[49]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[52]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4355,7 +4535,7 @@ func (x *SubscribeRequest) String() string {
 func (*SubscribeRequest) ProtoMessage() {}
 
 func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[49]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[52]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4368,7 +4548,7 @@ func (x *SubscribeRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeRequest.ProtoReflect.Descriptor instead.
 func (*SubscribeRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{49}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{52}
 }
 
 func (x *SubscribeRequest) GetConversationId() string {
@@ -4439,7 +4619,7 @@ type SubscribeResponse struct {
 
 func (x *SubscribeResponse) Reset() {
 	*x = SubscribeResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[50]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[53]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4451,7 +4631,7 @@ func (x *SubscribeResponse) String() string {
 func (*SubscribeResponse) ProtoMessage() {}
 
 func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[50]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[53]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4464,7 +4644,7 @@ func (x *SubscribeResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SubscribeResponse.ProtoReflect.Descriptor instead.
 func (*SubscribeResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{50}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{53}
 }
 
 func (x *SubscribeResponse) GetFrame() isSubscribeResponse_Frame {
@@ -4574,7 +4754,7 @@ type WatchConversationsRequest struct {
 
 func (x *WatchConversationsRequest) Reset() {
 	*x = WatchConversationsRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[51]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[54]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4586,7 +4766,7 @@ func (x *WatchConversationsRequest) String() string {
 func (*WatchConversationsRequest) ProtoMessage() {}
 
 func (x *WatchConversationsRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[51]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[54]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4599,7 +4779,7 @@ func (x *WatchConversationsRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchConversationsRequest.ProtoReflect.Descriptor instead.
 func (*WatchConversationsRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{51}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{54}
 }
 
 func (x *WatchConversationsRequest) GetUserId() string {
@@ -4638,7 +4818,7 @@ type WatchConversationsResponse struct {
 
 func (x *WatchConversationsResponse) Reset() {
 	*x = WatchConversationsResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[52]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[55]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4650,7 +4830,7 @@ func (x *WatchConversationsResponse) String() string {
 func (*WatchConversationsResponse) ProtoMessage() {}
 
 func (x *WatchConversationsResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[52]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[55]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4663,7 +4843,7 @@ func (x *WatchConversationsResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use WatchConversationsResponse.ProtoReflect.Descriptor instead.
 func (*WatchConversationsResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{52}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{55}
 }
 
 func (x *WatchConversationsResponse) GetNotices() []*ConversationNotice {
@@ -4701,7 +4881,7 @@ type ExportConversationRequest struct {
 
 func (x *ExportConversationRequest) Reset() {
 	*x = ExportConversationRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[53]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[56]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4713,7 +4893,7 @@ func (x *ExportConversationRequest) String() string {
 func (*ExportConversationRequest) ProtoMessage() {}
 
 func (x *ExportConversationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[53]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[56]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4726,7 +4906,7 @@ func (x *ExportConversationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportConversationRequest.ProtoReflect.Descriptor instead.
 func (*ExportConversationRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{53}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{56}
 }
 
 func (x *ExportConversationRequest) GetConversationId() string {
@@ -4764,7 +4944,7 @@ type ExportConversationResponse struct {
 
 func (x *ExportConversationResponse) Reset() {
 	*x = ExportConversationResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[54]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[57]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4776,7 +4956,7 @@ func (x *ExportConversationResponse) String() string {
 func (*ExportConversationResponse) ProtoMessage() {}
 
 func (x *ExportConversationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[54]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[57]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4789,7 +4969,7 @@ func (x *ExportConversationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ExportConversationResponse.ProtoReflect.Descriptor instead.
 func (*ExportConversationResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{54}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{57}
 }
 
 func (x *ExportConversationResponse) GetConversation() *Conversation {
@@ -4855,7 +5035,7 @@ type ImportConversationRequest struct {
 
 func (x *ImportConversationRequest) Reset() {
 	*x = ImportConversationRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[55]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[58]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4867,7 +5047,7 @@ func (x *ImportConversationRequest) String() string {
 func (*ImportConversationRequest) ProtoMessage() {}
 
 func (x *ImportConversationRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[55]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[58]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4880,7 +5060,7 @@ func (x *ImportConversationRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportConversationRequest.ProtoReflect.Descriptor instead.
 func (*ImportConversationRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{55}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{58}
 }
 
 func (x *ImportConversationRequest) GetConversation() *Conversation {
@@ -4945,7 +5125,7 @@ type ImportConversationResponse struct {
 
 func (x *ImportConversationResponse) Reset() {
 	*x = ImportConversationResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[56]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[59]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -4957,7 +5137,7 @@ func (x *ImportConversationResponse) String() string {
 func (*ImportConversationResponse) ProtoMessage() {}
 
 func (x *ImportConversationResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[56]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[59]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -4970,7 +5150,7 @@ func (x *ImportConversationResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use ImportConversationResponse.ProtoReflect.Descriptor instead.
 func (*ImportConversationResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{56}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{59}
 }
 
 func (x *ImportConversationResponse) GetConversation() *Conversation {
@@ -4996,7 +5176,7 @@ type SweepRequest struct {
 
 func (x *SweepRequest) Reset() {
 	*x = SweepRequest{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[57]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[60]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5008,7 +5188,7 @@ func (x *SweepRequest) String() string {
 func (*SweepRequest) ProtoMessage() {}
 
 func (x *SweepRequest) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[57]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[60]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5021,7 +5201,7 @@ func (x *SweepRequest) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SweepRequest.ProtoReflect.Descriptor instead.
 func (*SweepRequest) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{57}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{60}
 }
 
 // What a sweep did.
@@ -5047,7 +5227,7 @@ type SweepResponse struct {
 
 func (x *SweepResponse) Reset() {
 	*x = SweepResponse{}
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[58]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[61]
 	ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 	ms.StoreMessageInfo(mi)
 }
@@ -5059,7 +5239,7 @@ func (x *SweepResponse) String() string {
 func (*SweepResponse) ProtoMessage() {}
 
 func (x *SweepResponse) ProtoReflect() protoreflect.Message {
-	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[58]
+	mi := &file_turnstore_v1_conversation_service_proto_msgTypes[61]
 	if x != nil {
 		ms := protoimpl.X.MessageStateOf(protoimpl.Pointer(x))
 		if ms.LoadMessageInfo() == nil {
@@ -5072,7 +5252,7 @@ func (x *SweepResponse) ProtoReflect() protoreflect.Message {
 
 // Deprecated: Use SweepResponse.ProtoReflect.Descriptor instead.
 func (*SweepResponse) Descriptor() ([]byte, []int) {
-	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{58}
+	return file_turnstore_v1_conversation_service_proto_rawDescGZIP(), []int{61}
 }
 
 func (x *SweepResponse) GetExpiredConversations() uint32 {
@@ -5380,7 +5560,15 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\bSiblings\x12\x1d\n" +
 	"\n" +
 	"message_id\x18\x01 \x01(\tR\tmessageId\x12\x10\n" +
-	"\x03ids\x18\x02 \x03(\tR\x03ids\"\x89\x01\n" +
+	"\x03ids\x18\x02 \x03(\tR\x03ids\"R\n" +
+	"\x15BatchGetChainsRequest\x129\n" +
+	"\brequests\x18\x01 \x03(\v2\x1d.turnstore.v1.GetChainRequestR\brequests\"M\n" +
+	"\x16BatchGetChainsResponse\x123\n" +
+	"\aresults\x18\x01 \x03(\v2\x19.turnstore.v1.ChainResultR\aresults\"\x82\x01\n" +
+	"\vChainResult\x126\n" +
+	"\x05chain\x18\x01 \x01(\v2\x1e.turnstore.v1.GetChainResponseH\x00R\x05chain\x121\n" +
+	"\x05error\x18\x02 \x01(\v2\x19.turnstore.v1.StreamErrorH\x00R\x05errorB\b\n" +
+	"\x06result\"\x89\x01\n" +
 	"\x11GetMessageRequest\x12'\n" +
 	"\x0fconversation_id\x18\x01 \x01(\tR\x0econversationId\x12\x1d\n" +
 	"\n" +
@@ -5578,7 +5766,7 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\x11ConversationOrder\x12\"\n" +
 	"\x1eCONVERSATION_ORDER_UNSPECIFIED\x10\x00\x12%\n" +
 	"!CONVERSATION_ORDER_LATEST_MESSAGE\x10\x01\x12\x1f\n" +
-	"\x1bCONVERSATION_ORDER_CREATION\x10\x022\xb9\x13\n" +
+	"\x1bCONVERSATION_ORDER_CREATION\x10\x022\x9b\x14\n" +
 	"\x13ConversationService\x12g\n" +
 	"\x12CreateConversation\x12'.turnstore.v1.CreateConversationRequest\x1a(.turnstore.v1.CreateConversationResponse\x12c\n" +
 	"\x0fGetConversation\x12$.turnstore.v1.GetConversationRequest\x1a%.turnstore.v1.GetConversationResponse\"\x03\x90\x02\x01\x12g\n" +
@@ -5593,7 +5781,8 @@ const file_turnstore_v1_conversation_service_proto_rawDesc = "" +
 	"\bRenewRun\x12\x1d.turnstore.v1.RenewRunRequest\x1a\x1e.turnstore.v1.RenewRunResponse\x12C\n" +
 	"\x06EndRun\x12\x1b.turnstore.v1.EndRunRequest\x1a\x1c.turnstore.v1.EndRunResponse\x12L\n" +
 	"\tCancelRun\x12\x1e.turnstore.v1.CancelRunRequest\x1a\x1f.turnstore.v1.CancelRunResponse\x12N\n" +
-	"\bGetChain\x12\x1d.turnstore.v1.GetChainRequest\x1a\x1e.turnstore.v1.GetChainResponse\"\x03\x90\x02\x01\x12T\n" +
+	"\bGetChain\x12\x1d.turnstore.v1.GetChainRequest\x1a\x1e.turnstore.v1.GetChainResponse\"\x03\x90\x02\x01\x12`\n" +
+	"\x0eBatchGetChains\x12#.turnstore.v1.BatchGetChainsRequest\x1a$.turnstore.v1.BatchGetChainsResponse\"\x03\x90\x02\x01\x12T\n" +
 	"\n" +
 	"GetMessage\x12\x1f.turnstore.v1.GetMessageRequest\x1a .turnstore.v1.GetMessageResponse\"\x03\x90\x02\x01\x12Z\n" +
 	"\fListMessages\x12!.turnstore.v1.ListMessagesRequest\x1a\".turnstore.v1.ListMessagesResponse\"\x03\x90\x02\x01\x12]\n" +
@@ -5625,7 +5814,7 @@ func file_turnstore_v1_conversation_service_proto_rawDescGZIP() []byte {
 }
 
 var file_turnstore_v1_conversation_service_proto_enumTypes = make([]protoimpl.EnumInfo, 1)
-var file_turnstore_v1_conversation_service_proto_msgTypes = make([]protoimpl.MessageInfo, 59)
+var file_turnstore_v1_conversation_service_proto_msgTypes = make([]protoimpl.MessageInfo, 62)
 var file_turnstore_v1_conversation_service_proto_goTypes = []any{
 	(ConversationOrder)(0),             // 0: turnstore.v1.ConversationOrder
 	(*CreateConversationRequest)(nil),  // 1: turnstore.v1.CreateConversationRequest
@@ -5661,204 +5850,213 @@ var file_turnstore_v1_conversation_service_proto_goTypes = []any{
 	(*GetChainRequest)(nil),            // 31: turnstore.v1.GetChainRequest
 	(*GetChainResponse)(nil),           // 32: turnstore.v1.GetChainResponse
 	(*Siblings)(nil),                   // 33: turnstore.v1.Siblings
-	(*GetMessageRequest)(nil),          // 34: turnstore.v1.GetMessageRequest
-	(*GetMessageResponse)(nil),         // 35: turnstore.v1.GetMessageResponse
-	(*ListMessagesRequest)(nil),        // 36: turnstore.v1.ListMessagesRequest
-	(*ListMessagesResponse)(nil),       // 37: turnstore.v1.ListMessagesResponse
-	(*ListExchangesRequest)(nil),       // 38: turnstore.v1.ListExchangesRequest
-	(*ListExchangesResponse)(nil),      // 39: turnstore.v1.ListExchangesResponse
-	(*SetHeadRequest)(nil),             // 40: turnstore.v1.SetHeadRequest
-	(*SetHeadResponse)(nil),            // 41: turnstore.v1.SetHeadResponse
-	(*ReplaceMessagesRequest)(nil),     // 42: turnstore.v1.ReplaceMessagesRequest
-	(*ReplaceMessagesResponse)(nil),    // 43: turnstore.v1.ReplaceMessagesResponse
-	(*UpdateMessageRequest)(nil),       // 44: turnstore.v1.UpdateMessageRequest
-	(*UpdateMessageResponse)(nil),      // 45: turnstore.v1.UpdateMessageResponse
-	(*RedactMessageRequest)(nil),       // 46: turnstore.v1.RedactMessageRequest
-	(*RedactMessageResponse)(nil),      // 47: turnstore.v1.RedactMessageResponse
-	(*BranchRequest)(nil),              // 48: turnstore.v1.BranchRequest
-	(*BranchResponse)(nil),             // 49: turnstore.v1.BranchResponse
-	(*SubscribeRequest)(nil),           // 50: turnstore.v1.SubscribeRequest
-	(*SubscribeResponse)(nil),          // 51: turnstore.v1.SubscribeResponse
-	(*WatchConversationsRequest)(nil),  // 52: turnstore.v1.WatchConversationsRequest
-	(*WatchConversationsResponse)(nil), // 53: turnstore.v1.WatchConversationsResponse
-	(*ExportConversationRequest)(nil),  // 54: turnstore.v1.ExportConversationRequest
-	(*ExportConversationResponse)(nil), // 55: turnstore.v1.ExportConversationResponse
-	(*ImportConversationRequest)(nil),  // 56: turnstore.v1.ImportConversationRequest
-	(*ImportConversationResponse)(nil), // 57: turnstore.v1.ImportConversationResponse
-	(*SweepRequest)(nil),               // 58: turnstore.v1.SweepRequest
-	(*SweepResponse)(nil),              // 59: turnstore.v1.SweepResponse
-	(*Conversation)(nil),               // 60: turnstore.v1.Conversation
-	(*fieldmaskpb.FieldMask)(nil),      // 61: google.protobuf.FieldMask
-	(ConversationStatus)(0),            // 62: turnstore.v1.ConversationStatus
-	(IfBusy)(0),                        // 63: turnstore.v1.IfBusy
-	(*Message)(nil),                    // 64: turnstore.v1.Message
-	(*ProviderInput)(nil),              // 65: turnstore.v1.ProviderInput
-	(*StateChange)(nil),                // 66: turnstore.v1.StateChange
-	(*durationpb.Duration)(nil),        // 67: google.protobuf.Duration
-	(*DocumentWrite)(nil),              // 68: turnstore.v1.DocumentWrite
-	(*StateChangeResult)(nil),          // 69: turnstore.v1.StateChangeResult
-	(*Note)(nil),                       // 70: turnstore.v1.Note
-	(*Delta)(nil),                      // 71: turnstore.v1.Delta
-	(Format)(0),                        // 72: turnstore.v1.Format
-	(MessageStatus)(0),                 // 73: turnstore.v1.MessageStatus
-	(*Usage)(nil),                      // 74: turnstore.v1.Usage
-	(*ProviderFields)(nil),             // 75: turnstore.v1.ProviderFields
-	(*StreamError)(nil),                // 76: turnstore.v1.StreamError
-	(*Run)(nil),                        // 77: turnstore.v1.Run
-	(*OpenToolCall)(nil),               // 78: turnstore.v1.OpenToolCall
-	(*Exchange)(nil),                   // 79: turnstore.v1.Exchange
-	(*Part)(nil),                       // 80: turnstore.v1.Part
-	(*Event)(nil),                      // 81: turnstore.v1.Event
-	(*Bookmark)(nil),                   // 82: turnstore.v1.Bookmark
-	(*ReplyDeltas)(nil),                // 83: turnstore.v1.ReplyDeltas
-	(*ConversationNotice)(nil),         // 84: turnstore.v1.ConversationNotice
-	(*WorkingState)(nil),               // 85: turnstore.v1.WorkingState
-	(*Document)(nil),                   // 86: turnstore.v1.Document
-	(*AttachmentChunk)(nil),            // 87: turnstore.v1.AttachmentChunk
-	(*GetContextRequest)(nil),          // 88: turnstore.v1.GetContextRequest
-	(*GetContextResponse)(nil),         // 89: turnstore.v1.GetContextResponse
+	(*BatchGetChainsRequest)(nil),      // 34: turnstore.v1.BatchGetChainsRequest
+	(*BatchGetChainsResponse)(nil),     // 35: turnstore.v1.BatchGetChainsResponse
+	(*ChainResult)(nil),                // 36: turnstore.v1.ChainResult
+	(*GetMessageRequest)(nil),          // 37: turnstore.v1.GetMessageRequest
+	(*GetMessageResponse)(nil),         // 38: turnstore.v1.GetMessageResponse
+	(*ListMessagesRequest)(nil),        // 39: turnstore.v1.ListMessagesRequest
+	(*ListMessagesResponse)(nil),       // 40: turnstore.v1.ListMessagesResponse
+	(*ListExchangesRequest)(nil),       // 41: turnstore.v1.ListExchangesRequest
+	(*ListExchangesResponse)(nil),      // 42: turnstore.v1.ListExchangesResponse
+	(*SetHeadRequest)(nil),             // 43: turnstore.v1.SetHeadRequest
+	(*SetHeadResponse)(nil),            // 44: turnstore.v1.SetHeadResponse
+	(*ReplaceMessagesRequest)(nil),     // 45: turnstore.v1.ReplaceMessagesRequest
+	(*ReplaceMessagesResponse)(nil),    // 46: turnstore.v1.ReplaceMessagesResponse
+	(*UpdateMessageRequest)(nil),       // 47: turnstore.v1.UpdateMessageRequest
+	(*UpdateMessageResponse)(nil),      // 48: turnstore.v1.UpdateMessageResponse
+	(*RedactMessageRequest)(nil),       // 49: turnstore.v1.RedactMessageRequest
+	(*RedactMessageResponse)(nil),      // 50: turnstore.v1.RedactMessageResponse
+	(*BranchRequest)(nil),              // 51: turnstore.v1.BranchRequest
+	(*BranchResponse)(nil),             // 52: turnstore.v1.BranchResponse
+	(*SubscribeRequest)(nil),           // 53: turnstore.v1.SubscribeRequest
+	(*SubscribeResponse)(nil),          // 54: turnstore.v1.SubscribeResponse
+	(*WatchConversationsRequest)(nil),  // 55: turnstore.v1.WatchConversationsRequest
+	(*WatchConversationsResponse)(nil), // 56: turnstore.v1.WatchConversationsResponse
+	(*ExportConversationRequest)(nil),  // 57: turnstore.v1.ExportConversationRequest
+	(*ExportConversationResponse)(nil), // 58: turnstore.v1.ExportConversationResponse
+	(*ImportConversationRequest)(nil),  // 59: turnstore.v1.ImportConversationRequest
+	(*ImportConversationResponse)(nil), // 60: turnstore.v1.ImportConversationResponse
+	(*SweepRequest)(nil),               // 61: turnstore.v1.SweepRequest
+	(*SweepResponse)(nil),              // 62: turnstore.v1.SweepResponse
+	(*Conversation)(nil),               // 63: turnstore.v1.Conversation
+	(*fieldmaskpb.FieldMask)(nil),      // 64: google.protobuf.FieldMask
+	(ConversationStatus)(0),            // 65: turnstore.v1.ConversationStatus
+	(IfBusy)(0),                        // 66: turnstore.v1.IfBusy
+	(*Message)(nil),                    // 67: turnstore.v1.Message
+	(*ProviderInput)(nil),              // 68: turnstore.v1.ProviderInput
+	(*StateChange)(nil),                // 69: turnstore.v1.StateChange
+	(*durationpb.Duration)(nil),        // 70: google.protobuf.Duration
+	(*DocumentWrite)(nil),              // 71: turnstore.v1.DocumentWrite
+	(*StateChangeResult)(nil),          // 72: turnstore.v1.StateChangeResult
+	(*Note)(nil),                       // 73: turnstore.v1.Note
+	(*Delta)(nil),                      // 74: turnstore.v1.Delta
+	(Format)(0),                        // 75: turnstore.v1.Format
+	(MessageStatus)(0),                 // 76: turnstore.v1.MessageStatus
+	(*Usage)(nil),                      // 77: turnstore.v1.Usage
+	(*ProviderFields)(nil),             // 78: turnstore.v1.ProviderFields
+	(*StreamError)(nil),                // 79: turnstore.v1.StreamError
+	(*Run)(nil),                        // 80: turnstore.v1.Run
+	(*OpenToolCall)(nil),               // 81: turnstore.v1.OpenToolCall
+	(*Exchange)(nil),                   // 82: turnstore.v1.Exchange
+	(*Part)(nil),                       // 83: turnstore.v1.Part
+	(*Event)(nil),                      // 84: turnstore.v1.Event
+	(*Bookmark)(nil),                   // 85: turnstore.v1.Bookmark
+	(*ReplyDeltas)(nil),                // 86: turnstore.v1.ReplyDeltas
+	(*ConversationNotice)(nil),         // 87: turnstore.v1.ConversationNotice
+	(*WorkingState)(nil),               // 88: turnstore.v1.WorkingState
+	(*Document)(nil),                   // 89: turnstore.v1.Document
+	(*AttachmentChunk)(nil),            // 90: turnstore.v1.AttachmentChunk
+	(*GetContextRequest)(nil),          // 91: turnstore.v1.GetContextRequest
+	(*GetContextResponse)(nil),         // 92: turnstore.v1.GetContextResponse
 }
 var file_turnstore_v1_conversation_service_proto_depIdxs = []int32{
-	60,  // 0: turnstore.v1.CreateConversationRequest.conversation:type_name -> turnstore.v1.Conversation
-	60,  // 1: turnstore.v1.CreateConversationResponse.conversation:type_name -> turnstore.v1.Conversation
-	60,  // 2: turnstore.v1.GetConversationResponse.conversation:type_name -> turnstore.v1.Conversation
-	60,  // 3: turnstore.v1.UpdateConversationRequest.conversation:type_name -> turnstore.v1.Conversation
-	61,  // 4: turnstore.v1.UpdateConversationRequest.update_mask:type_name -> google.protobuf.FieldMask
-	60,  // 5: turnstore.v1.UpdateConversationResponse.conversation:type_name -> turnstore.v1.Conversation
-	62,  // 6: turnstore.v1.ListConversationsRequest.status:type_name -> turnstore.v1.ConversationStatus
+	63,  // 0: turnstore.v1.CreateConversationRequest.conversation:type_name -> turnstore.v1.Conversation
+	63,  // 1: turnstore.v1.CreateConversationResponse.conversation:type_name -> turnstore.v1.Conversation
+	63,  // 2: turnstore.v1.GetConversationResponse.conversation:type_name -> turnstore.v1.Conversation
+	63,  // 3: turnstore.v1.UpdateConversationRequest.conversation:type_name -> turnstore.v1.Conversation
+	64,  // 4: turnstore.v1.UpdateConversationRequest.update_mask:type_name -> google.protobuf.FieldMask
+	63,  // 5: turnstore.v1.UpdateConversationResponse.conversation:type_name -> turnstore.v1.Conversation
+	65,  // 6: turnstore.v1.ListConversationsRequest.status:type_name -> turnstore.v1.ConversationStatus
 	0,   // 7: turnstore.v1.ListConversationsRequest.order:type_name -> turnstore.v1.ConversationOrder
-	60,  // 8: turnstore.v1.ListConversationsResponse.conversations:type_name -> turnstore.v1.Conversation
-	63,  // 9: turnstore.v1.AppendRequest.if_busy:type_name -> turnstore.v1.IfBusy
-	60,  // 10: turnstore.v1.AppendRequest.create:type_name -> turnstore.v1.Conversation
-	64,  // 11: turnstore.v1.AppendRequest.messages:type_name -> turnstore.v1.Message
-	65,  // 12: turnstore.v1.AppendRequest.provider:type_name -> turnstore.v1.ProviderInput
-	66,  // 13: turnstore.v1.AppendRequest.state_changes:type_name -> turnstore.v1.StateChange
-	67,  // 14: turnstore.v1.AppendRequest.lease:type_name -> google.protobuf.Duration
-	64,  // 15: turnstore.v1.AppendRequest.reply:type_name -> turnstore.v1.Message
-	68,  // 16: turnstore.v1.AppendRequest.documents:type_name -> turnstore.v1.DocumentWrite
-	69,  // 17: turnstore.v1.AppendResponse.state_results:type_name -> turnstore.v1.StateChangeResult
-	70,  // 18: turnstore.v1.AppendResponse.notes:type_name -> turnstore.v1.Note
-	71,  // 19: turnstore.v1.AppendDeltaRequest.deltas:type_name -> turnstore.v1.Delta
+	63,  // 8: turnstore.v1.ListConversationsResponse.conversations:type_name -> turnstore.v1.Conversation
+	66,  // 9: turnstore.v1.AppendRequest.if_busy:type_name -> turnstore.v1.IfBusy
+	63,  // 10: turnstore.v1.AppendRequest.create:type_name -> turnstore.v1.Conversation
+	67,  // 11: turnstore.v1.AppendRequest.messages:type_name -> turnstore.v1.Message
+	68,  // 12: turnstore.v1.AppendRequest.provider:type_name -> turnstore.v1.ProviderInput
+	69,  // 13: turnstore.v1.AppendRequest.state_changes:type_name -> turnstore.v1.StateChange
+	70,  // 14: turnstore.v1.AppendRequest.lease:type_name -> google.protobuf.Duration
+	67,  // 15: turnstore.v1.AppendRequest.reply:type_name -> turnstore.v1.Message
+	71,  // 16: turnstore.v1.AppendRequest.documents:type_name -> turnstore.v1.DocumentWrite
+	72,  // 17: turnstore.v1.AppendResponse.state_results:type_name -> turnstore.v1.StateChangeResult
+	73,  // 18: turnstore.v1.AppendResponse.notes:type_name -> turnstore.v1.Note
+	74,  // 19: turnstore.v1.AppendDeltaRequest.deltas:type_name -> turnstore.v1.Delta
 	17,  // 20: turnstore.v1.AppendDeltaRequest.finish:type_name -> turnstore.v1.Finish
 	16,  // 21: turnstore.v1.AppendDeltaRequest.provider_events:type_name -> turnstore.v1.ProviderEvents
-	72,  // 22: turnstore.v1.ProviderEvents.format:type_name -> turnstore.v1.Format
-	73,  // 23: turnstore.v1.Finish.status:type_name -> turnstore.v1.MessageStatus
-	74,  // 24: turnstore.v1.Finish.usage:type_name -> turnstore.v1.Usage
-	75,  // 25: turnstore.v1.Finish.provider_fields:type_name -> turnstore.v1.ProviderFields
-	73,  // 26: turnstore.v1.AppendDeltaResponse.status:type_name -> turnstore.v1.MessageStatus
+	75,  // 22: turnstore.v1.ProviderEvents.format:type_name -> turnstore.v1.Format
+	76,  // 23: turnstore.v1.Finish.status:type_name -> turnstore.v1.MessageStatus
+	77,  // 24: turnstore.v1.Finish.usage:type_name -> turnstore.v1.Usage
+	78,  // 25: turnstore.v1.Finish.provider_fields:type_name -> turnstore.v1.ProviderFields
+	76,  // 26: turnstore.v1.AppendDeltaResponse.status:type_name -> turnstore.v1.MessageStatus
 	20,  // 27: turnstore.v1.StreamAppendRequest.requests:type_name -> turnstore.v1.StreamWrite
 	13,  // 28: turnstore.v1.StreamWrite.append:type_name -> turnstore.v1.AppendRequest
 	15,  // 29: turnstore.v1.StreamWrite.delta:type_name -> turnstore.v1.AppendDeltaRequest
 	22,  // 30: turnstore.v1.StreamAppendResponse.answers:type_name -> turnstore.v1.StreamAnswer
 	14,  // 31: turnstore.v1.StreamAnswer.append:type_name -> turnstore.v1.AppendResponse
 	18,  // 32: turnstore.v1.StreamAnswer.delta:type_name -> turnstore.v1.AppendDeltaResponse
-	76,  // 33: turnstore.v1.StreamAnswer.error:type_name -> turnstore.v1.StreamError
-	67,  // 34: turnstore.v1.StartRunRequest.lease:type_name -> google.protobuf.Duration
-	63,  // 35: turnstore.v1.StartRunRequest.if_busy:type_name -> turnstore.v1.IfBusy
-	60,  // 36: turnstore.v1.StartRunRequest.create:type_name -> turnstore.v1.Conversation
-	77,  // 37: turnstore.v1.StartRunResponse.run:type_name -> turnstore.v1.Run
-	67,  // 38: turnstore.v1.RenewRunRequest.lease:type_name -> google.protobuf.Duration
-	77,  // 39: turnstore.v1.RenewRunResponse.run:type_name -> turnstore.v1.Run
-	72,  // 40: turnstore.v1.GetChainRequest.format:type_name -> turnstore.v1.Format
-	64,  // 41: turnstore.v1.GetChainResponse.messages:type_name -> turnstore.v1.Message
-	78,  // 42: turnstore.v1.GetChainResponse.open_tool_calls:type_name -> turnstore.v1.OpenToolCall
+	79,  // 33: turnstore.v1.StreamAnswer.error:type_name -> turnstore.v1.StreamError
+	70,  // 34: turnstore.v1.StartRunRequest.lease:type_name -> google.protobuf.Duration
+	66,  // 35: turnstore.v1.StartRunRequest.if_busy:type_name -> turnstore.v1.IfBusy
+	63,  // 36: turnstore.v1.StartRunRequest.create:type_name -> turnstore.v1.Conversation
+	80,  // 37: turnstore.v1.StartRunResponse.run:type_name -> turnstore.v1.Run
+	70,  // 38: turnstore.v1.RenewRunRequest.lease:type_name -> google.protobuf.Duration
+	80,  // 39: turnstore.v1.RenewRunResponse.run:type_name -> turnstore.v1.Run
+	75,  // 40: turnstore.v1.GetChainRequest.format:type_name -> turnstore.v1.Format
+	67,  // 41: turnstore.v1.GetChainResponse.messages:type_name -> turnstore.v1.Message
+	81,  // 42: turnstore.v1.GetChainResponse.open_tool_calls:type_name -> turnstore.v1.OpenToolCall
 	33,  // 43: turnstore.v1.GetChainResponse.siblings:type_name -> turnstore.v1.Siblings
-	70,  // 44: turnstore.v1.GetChainResponse.notes:type_name -> turnstore.v1.Note
-	64,  // 45: turnstore.v1.GetMessageResponse.message:type_name -> turnstore.v1.Message
-	64,  // 46: turnstore.v1.ListMessagesResponse.messages:type_name -> turnstore.v1.Message
-	79,  // 47: turnstore.v1.ListExchangesResponse.exchanges:type_name -> turnstore.v1.Exchange
-	63,  // 48: turnstore.v1.SetHeadRequest.if_busy:type_name -> turnstore.v1.IfBusy
-	63,  // 49: turnstore.v1.ReplaceMessagesRequest.if_busy:type_name -> turnstore.v1.IfBusy
-	60,  // 50: turnstore.v1.ReplaceMessagesRequest.create:type_name -> turnstore.v1.Conversation
-	64,  // 51: turnstore.v1.ReplaceMessagesRequest.messages:type_name -> turnstore.v1.Message
-	65,  // 52: turnstore.v1.ReplaceMessagesRequest.provider:type_name -> turnstore.v1.ProviderInput
-	66,  // 53: turnstore.v1.ReplaceMessagesRequest.state_changes:type_name -> turnstore.v1.StateChange
-	69,  // 54: turnstore.v1.ReplaceMessagesResponse.state_results:type_name -> turnstore.v1.StateChangeResult
-	70,  // 55: turnstore.v1.ReplaceMessagesResponse.notes:type_name -> turnstore.v1.Note
-	64,  // 56: turnstore.v1.UpdateMessageRequest.message:type_name -> turnstore.v1.Message
-	61,  // 57: turnstore.v1.UpdateMessageRequest.update_mask:type_name -> google.protobuf.FieldMask
-	64,  // 58: turnstore.v1.UpdateMessageResponse.message:type_name -> turnstore.v1.Message
-	80,  // 59: turnstore.v1.RedactMessageRequest.parts:type_name -> turnstore.v1.Part
-	64,  // 60: turnstore.v1.RedactMessageResponse.message:type_name -> turnstore.v1.Message
-	60,  // 61: turnstore.v1.BranchResponse.conversation:type_name -> turnstore.v1.Conversation
-	81,  // 62: turnstore.v1.SubscribeResponse.event:type_name -> turnstore.v1.Event
-	82,  // 63: turnstore.v1.SubscribeResponse.caught_up:type_name -> turnstore.v1.Bookmark
-	82,  // 64: turnstore.v1.SubscribeResponse.heartbeat:type_name -> turnstore.v1.Bookmark
-	64,  // 65: turnstore.v1.SubscribeResponse.reply:type_name -> turnstore.v1.Message
-	83,  // 66: turnstore.v1.SubscribeResponse.deltas:type_name -> turnstore.v1.ReplyDeltas
-	84,  // 67: turnstore.v1.WatchConversationsResponse.notices:type_name -> turnstore.v1.ConversationNotice
-	60,  // 68: turnstore.v1.ExportConversationResponse.conversation:type_name -> turnstore.v1.Conversation
-	85,  // 69: turnstore.v1.ExportConversationResponse.state:type_name -> turnstore.v1.WorkingState
-	64,  // 70: turnstore.v1.ExportConversationResponse.messages:type_name -> turnstore.v1.Message
-	86,  // 71: turnstore.v1.ExportConversationResponse.documents:type_name -> turnstore.v1.Document
-	87,  // 72: turnstore.v1.ExportConversationResponse.attachment_chunk:type_name -> turnstore.v1.AttachmentChunk
-	60,  // 73: turnstore.v1.ImportConversationRequest.conversation:type_name -> turnstore.v1.Conversation
-	85,  // 74: turnstore.v1.ImportConversationRequest.state:type_name -> turnstore.v1.WorkingState
-	64,  // 75: turnstore.v1.ImportConversationRequest.messages:type_name -> turnstore.v1.Message
-	86,  // 76: turnstore.v1.ImportConversationRequest.documents:type_name -> turnstore.v1.Document
-	87,  // 77: turnstore.v1.ImportConversationRequest.attachment_chunk:type_name -> turnstore.v1.AttachmentChunk
-	60,  // 78: turnstore.v1.ImportConversationResponse.conversation:type_name -> turnstore.v1.Conversation
-	1,   // 79: turnstore.v1.ConversationService.CreateConversation:input_type -> turnstore.v1.CreateConversationRequest
-	3,   // 80: turnstore.v1.ConversationService.GetConversation:input_type -> turnstore.v1.GetConversationRequest
-	5,   // 81: turnstore.v1.ConversationService.UpdateConversation:input_type -> turnstore.v1.UpdateConversationRequest
-	7,   // 82: turnstore.v1.ConversationService.ListConversations:input_type -> turnstore.v1.ListConversationsRequest
-	9,   // 83: turnstore.v1.ConversationService.DeleteConversation:input_type -> turnstore.v1.DeleteConversationRequest
-	11,  // 84: turnstore.v1.ConversationService.Purge:input_type -> turnstore.v1.PurgeRequest
-	13,  // 85: turnstore.v1.ConversationService.Append:input_type -> turnstore.v1.AppendRequest
-	15,  // 86: turnstore.v1.ConversationService.AppendDelta:input_type -> turnstore.v1.AppendDeltaRequest
-	19,  // 87: turnstore.v1.ConversationService.StreamAppend:input_type -> turnstore.v1.StreamAppendRequest
-	23,  // 88: turnstore.v1.ConversationService.StartRun:input_type -> turnstore.v1.StartRunRequest
-	25,  // 89: turnstore.v1.ConversationService.RenewRun:input_type -> turnstore.v1.RenewRunRequest
-	27,  // 90: turnstore.v1.ConversationService.EndRun:input_type -> turnstore.v1.EndRunRequest
-	29,  // 91: turnstore.v1.ConversationService.CancelRun:input_type -> turnstore.v1.CancelRunRequest
-	31,  // 92: turnstore.v1.ConversationService.GetChain:input_type -> turnstore.v1.GetChainRequest
-	34,  // 93: turnstore.v1.ConversationService.GetMessage:input_type -> turnstore.v1.GetMessageRequest
-	36,  // 94: turnstore.v1.ConversationService.ListMessages:input_type -> turnstore.v1.ListMessagesRequest
-	38,  // 95: turnstore.v1.ConversationService.ListExchanges:input_type -> turnstore.v1.ListExchangesRequest
-	88,  // 96: turnstore.v1.ConversationService.GetContext:input_type -> turnstore.v1.GetContextRequest
-	40,  // 97: turnstore.v1.ConversationService.SetHead:input_type -> turnstore.v1.SetHeadRequest
-	42,  // 98: turnstore.v1.ConversationService.ReplaceMessages:input_type -> turnstore.v1.ReplaceMessagesRequest
-	44,  // 99: turnstore.v1.ConversationService.UpdateMessage:input_type -> turnstore.v1.UpdateMessageRequest
-	46,  // 100: turnstore.v1.ConversationService.RedactMessage:input_type -> turnstore.v1.RedactMessageRequest
-	48,  // 101: turnstore.v1.ConversationService.Branch:input_type -> turnstore.v1.BranchRequest
-	50,  // 102: turnstore.v1.ConversationService.Subscribe:input_type -> turnstore.v1.SubscribeRequest
-	52,  // 103: turnstore.v1.ConversationService.WatchConversations:input_type -> turnstore.v1.WatchConversationsRequest
-	54,  // 104: turnstore.v1.ConversationService.ExportConversation:input_type -> turnstore.v1.ExportConversationRequest
-	56,  // 105: turnstore.v1.ConversationService.ImportConversation:input_type -> turnstore.v1.ImportConversationRequest
-	58,  // 106: turnstore.v1.ConversationService.Sweep:input_type -> turnstore.v1.SweepRequest
-	2,   // 107: turnstore.v1.ConversationService.CreateConversation:output_type -> turnstore.v1.CreateConversationResponse
-	4,   // 108: turnstore.v1.ConversationService.GetConversation:output_type -> turnstore.v1.GetConversationResponse
-	6,   // 109: turnstore.v1.ConversationService.UpdateConversation:output_type -> turnstore.v1.UpdateConversationResponse
-	8,   // 110: turnstore.v1.ConversationService.ListConversations:output_type -> turnstore.v1.ListConversationsResponse
-	10,  // 111: turnstore.v1.ConversationService.DeleteConversation:output_type -> turnstore.v1.DeleteConversationResponse
-	12,  // 112: turnstore.v1.ConversationService.Purge:output_type -> turnstore.v1.PurgeResponse
-	14,  // 113: turnstore.v1.ConversationService.Append:output_type -> turnstore.v1.AppendResponse
-	18,  // 114: turnstore.v1.ConversationService.AppendDelta:output_type -> turnstore.v1.AppendDeltaResponse
-	21,  // 115: turnstore.v1.ConversationService.StreamAppend:output_type -> turnstore.v1.StreamAppendResponse
-	24,  // 116: turnstore.v1.ConversationService.StartRun:output_type -> turnstore.v1.StartRunResponse
-	26,  // 117: turnstore.v1.ConversationService.RenewRun:output_type -> turnstore.v1.RenewRunResponse
-	28,  // 118: turnstore.v1.ConversationService.EndRun:output_type -> turnstore.v1.EndRunResponse
-	30,  // 119: turnstore.v1.ConversationService.CancelRun:output_type -> turnstore.v1.CancelRunResponse
-	32,  // 120: turnstore.v1.ConversationService.GetChain:output_type -> turnstore.v1.GetChainResponse
-	35,  // 121: turnstore.v1.ConversationService.GetMessage:output_type -> turnstore.v1.GetMessageResponse
-	37,  // 122: turnstore.v1.ConversationService.ListMessages:output_type -> turnstore.v1.ListMessagesResponse
-	39,  // 123: turnstore.v1.ConversationService.ListExchanges:output_type -> turnstore.v1.ListExchangesResponse
-	89,  // 124: turnstore.v1.ConversationService.GetContext:output_type -> turnstore.v1.GetContextResponse
-	41,  // 125: turnstore.v1.ConversationService.SetHead:output_type -> turnstore.v1.SetHeadResponse
-	43,  // 126: turnstore.v1.ConversationService.ReplaceMessages:output_type -> turnstore.v1.ReplaceMessagesResponse
-	45,  // 127: turnstore.v1.ConversationService.UpdateMessage:output_type -> turnstore.v1.UpdateMessageResponse
-	47,  // 128: turnstore.v1.ConversationService.RedactMessage:output_type -> turnstore.v1.RedactMessageResponse
-	49,  // 129: turnstore.v1.ConversationService.Branch:output_type -> turnstore.v1.BranchResponse
-	51,  // 130: turnstore.v1.ConversationService.Subscribe:output_type -> turnstore.v1.SubscribeResponse
-	53,  // 131: turnstore.v1.ConversationService.WatchConversations:output_type -> turnstore.v1.WatchConversationsResponse
-	55,  // 132: turnstore.v1.ConversationService.ExportConversation:output_type -> turnstore.v1.ExportConversationResponse
-	57,  // 133: turnstore.v1.ConversationService.ImportConversation:output_type -> turnstore.v1.ImportConversationResponse
-	59,  // 134: turnstore.v1.ConversationService.Sweep:output_type -> turnstore.v1.SweepResponse
-	107, // [107:135] is the sub-list for method output_type
-	79,  // [79:107] is the sub-list for method input_type
-	79,  // [79:79] is the sub-list for extension type_name
-	79,  // [79:79] is the sub-list for extension extendee
-	0,   // [0:79] is the sub-list for field type_name
+	73,  // 44: turnstore.v1.GetChainResponse.notes:type_name -> turnstore.v1.Note
+	31,  // 45: turnstore.v1.BatchGetChainsRequest.requests:type_name -> turnstore.v1.GetChainRequest
+	36,  // 46: turnstore.v1.BatchGetChainsResponse.results:type_name -> turnstore.v1.ChainResult
+	32,  // 47: turnstore.v1.ChainResult.chain:type_name -> turnstore.v1.GetChainResponse
+	79,  // 48: turnstore.v1.ChainResult.error:type_name -> turnstore.v1.StreamError
+	67,  // 49: turnstore.v1.GetMessageResponse.message:type_name -> turnstore.v1.Message
+	67,  // 50: turnstore.v1.ListMessagesResponse.messages:type_name -> turnstore.v1.Message
+	82,  // 51: turnstore.v1.ListExchangesResponse.exchanges:type_name -> turnstore.v1.Exchange
+	66,  // 52: turnstore.v1.SetHeadRequest.if_busy:type_name -> turnstore.v1.IfBusy
+	66,  // 53: turnstore.v1.ReplaceMessagesRequest.if_busy:type_name -> turnstore.v1.IfBusy
+	63,  // 54: turnstore.v1.ReplaceMessagesRequest.create:type_name -> turnstore.v1.Conversation
+	67,  // 55: turnstore.v1.ReplaceMessagesRequest.messages:type_name -> turnstore.v1.Message
+	68,  // 56: turnstore.v1.ReplaceMessagesRequest.provider:type_name -> turnstore.v1.ProviderInput
+	69,  // 57: turnstore.v1.ReplaceMessagesRequest.state_changes:type_name -> turnstore.v1.StateChange
+	72,  // 58: turnstore.v1.ReplaceMessagesResponse.state_results:type_name -> turnstore.v1.StateChangeResult
+	73,  // 59: turnstore.v1.ReplaceMessagesResponse.notes:type_name -> turnstore.v1.Note
+	67,  // 60: turnstore.v1.UpdateMessageRequest.message:type_name -> turnstore.v1.Message
+	64,  // 61: turnstore.v1.UpdateMessageRequest.update_mask:type_name -> google.protobuf.FieldMask
+	67,  // 62: turnstore.v1.UpdateMessageResponse.message:type_name -> turnstore.v1.Message
+	83,  // 63: turnstore.v1.RedactMessageRequest.parts:type_name -> turnstore.v1.Part
+	67,  // 64: turnstore.v1.RedactMessageResponse.message:type_name -> turnstore.v1.Message
+	63,  // 65: turnstore.v1.BranchResponse.conversation:type_name -> turnstore.v1.Conversation
+	84,  // 66: turnstore.v1.SubscribeResponse.event:type_name -> turnstore.v1.Event
+	85,  // 67: turnstore.v1.SubscribeResponse.caught_up:type_name -> turnstore.v1.Bookmark
+	85,  // 68: turnstore.v1.SubscribeResponse.heartbeat:type_name -> turnstore.v1.Bookmark
+	67,  // 69: turnstore.v1.SubscribeResponse.reply:type_name -> turnstore.v1.Message
+	86,  // 70: turnstore.v1.SubscribeResponse.deltas:type_name -> turnstore.v1.ReplyDeltas
+	87,  // 71: turnstore.v1.WatchConversationsResponse.notices:type_name -> turnstore.v1.ConversationNotice
+	63,  // 72: turnstore.v1.ExportConversationResponse.conversation:type_name -> turnstore.v1.Conversation
+	88,  // 73: turnstore.v1.ExportConversationResponse.state:type_name -> turnstore.v1.WorkingState
+	67,  // 74: turnstore.v1.ExportConversationResponse.messages:type_name -> turnstore.v1.Message
+	89,  // 75: turnstore.v1.ExportConversationResponse.documents:type_name -> turnstore.v1.Document
+	90,  // 76: turnstore.v1.ExportConversationResponse.attachment_chunk:type_name -> turnstore.v1.AttachmentChunk
+	63,  // 77: turnstore.v1.ImportConversationRequest.conversation:type_name -> turnstore.v1.Conversation
+	88,  // 78: turnstore.v1.ImportConversationRequest.state:type_name -> turnstore.v1.WorkingState
+	67,  // 79: turnstore.v1.ImportConversationRequest.messages:type_name -> turnstore.v1.Message
+	89,  // 80: turnstore.v1.ImportConversationRequest.documents:type_name -> turnstore.v1.Document
+	90,  // 81: turnstore.v1.ImportConversationRequest.attachment_chunk:type_name -> turnstore.v1.AttachmentChunk
+	63,  // 82: turnstore.v1.ImportConversationResponse.conversation:type_name -> turnstore.v1.Conversation
+	1,   // 83: turnstore.v1.ConversationService.CreateConversation:input_type -> turnstore.v1.CreateConversationRequest
+	3,   // 84: turnstore.v1.ConversationService.GetConversation:input_type -> turnstore.v1.GetConversationRequest
+	5,   // 85: turnstore.v1.ConversationService.UpdateConversation:input_type -> turnstore.v1.UpdateConversationRequest
+	7,   // 86: turnstore.v1.ConversationService.ListConversations:input_type -> turnstore.v1.ListConversationsRequest
+	9,   // 87: turnstore.v1.ConversationService.DeleteConversation:input_type -> turnstore.v1.DeleteConversationRequest
+	11,  // 88: turnstore.v1.ConversationService.Purge:input_type -> turnstore.v1.PurgeRequest
+	13,  // 89: turnstore.v1.ConversationService.Append:input_type -> turnstore.v1.AppendRequest
+	15,  // 90: turnstore.v1.ConversationService.AppendDelta:input_type -> turnstore.v1.AppendDeltaRequest
+	19,  // 91: turnstore.v1.ConversationService.StreamAppend:input_type -> turnstore.v1.StreamAppendRequest
+	23,  // 92: turnstore.v1.ConversationService.StartRun:input_type -> turnstore.v1.StartRunRequest
+	25,  // 93: turnstore.v1.ConversationService.RenewRun:input_type -> turnstore.v1.RenewRunRequest
+	27,  // 94: turnstore.v1.ConversationService.EndRun:input_type -> turnstore.v1.EndRunRequest
+	29,  // 95: turnstore.v1.ConversationService.CancelRun:input_type -> turnstore.v1.CancelRunRequest
+	31,  // 96: turnstore.v1.ConversationService.GetChain:input_type -> turnstore.v1.GetChainRequest
+	34,  // 97: turnstore.v1.ConversationService.BatchGetChains:input_type -> turnstore.v1.BatchGetChainsRequest
+	37,  // 98: turnstore.v1.ConversationService.GetMessage:input_type -> turnstore.v1.GetMessageRequest
+	39,  // 99: turnstore.v1.ConversationService.ListMessages:input_type -> turnstore.v1.ListMessagesRequest
+	41,  // 100: turnstore.v1.ConversationService.ListExchanges:input_type -> turnstore.v1.ListExchangesRequest
+	91,  // 101: turnstore.v1.ConversationService.GetContext:input_type -> turnstore.v1.GetContextRequest
+	43,  // 102: turnstore.v1.ConversationService.SetHead:input_type -> turnstore.v1.SetHeadRequest
+	45,  // 103: turnstore.v1.ConversationService.ReplaceMessages:input_type -> turnstore.v1.ReplaceMessagesRequest
+	47,  // 104: turnstore.v1.ConversationService.UpdateMessage:input_type -> turnstore.v1.UpdateMessageRequest
+	49,  // 105: turnstore.v1.ConversationService.RedactMessage:input_type -> turnstore.v1.RedactMessageRequest
+	51,  // 106: turnstore.v1.ConversationService.Branch:input_type -> turnstore.v1.BranchRequest
+	53,  // 107: turnstore.v1.ConversationService.Subscribe:input_type -> turnstore.v1.SubscribeRequest
+	55,  // 108: turnstore.v1.ConversationService.WatchConversations:input_type -> turnstore.v1.WatchConversationsRequest
+	57,  // 109: turnstore.v1.ConversationService.ExportConversation:input_type -> turnstore.v1.ExportConversationRequest
+	59,  // 110: turnstore.v1.ConversationService.ImportConversation:input_type -> turnstore.v1.ImportConversationRequest
+	61,  // 111: turnstore.v1.ConversationService.Sweep:input_type -> turnstore.v1.SweepRequest
+	2,   // 112: turnstore.v1.ConversationService.CreateConversation:output_type -> turnstore.v1.CreateConversationResponse
+	4,   // 113: turnstore.v1.ConversationService.GetConversation:output_type -> turnstore.v1.GetConversationResponse
+	6,   // 114: turnstore.v1.ConversationService.UpdateConversation:output_type -> turnstore.v1.UpdateConversationResponse
+	8,   // 115: turnstore.v1.ConversationService.ListConversations:output_type -> turnstore.v1.ListConversationsResponse
+	10,  // 116: turnstore.v1.ConversationService.DeleteConversation:output_type -> turnstore.v1.DeleteConversationResponse
+	12,  // 117: turnstore.v1.ConversationService.Purge:output_type -> turnstore.v1.PurgeResponse
+	14,  // 118: turnstore.v1.ConversationService.Append:output_type -> turnstore.v1.AppendResponse
+	18,  // 119: turnstore.v1.ConversationService.AppendDelta:output_type -> turnstore.v1.AppendDeltaResponse
+	21,  // 120: turnstore.v1.ConversationService.StreamAppend:output_type -> turnstore.v1.StreamAppendResponse
+	24,  // 121: turnstore.v1.ConversationService.StartRun:output_type -> turnstore.v1.StartRunResponse
+	26,  // 122: turnstore.v1.ConversationService.RenewRun:output_type -> turnstore.v1.RenewRunResponse
+	28,  // 123: turnstore.v1.ConversationService.EndRun:output_type -> turnstore.v1.EndRunResponse
+	30,  // 124: turnstore.v1.ConversationService.CancelRun:output_type -> turnstore.v1.CancelRunResponse
+	32,  // 125: turnstore.v1.ConversationService.GetChain:output_type -> turnstore.v1.GetChainResponse
+	35,  // 126: turnstore.v1.ConversationService.BatchGetChains:output_type -> turnstore.v1.BatchGetChainsResponse
+	38,  // 127: turnstore.v1.ConversationService.GetMessage:output_type -> turnstore.v1.GetMessageResponse
+	40,  // 128: turnstore.v1.ConversationService.ListMessages:output_type -> turnstore.v1.ListMessagesResponse
+	42,  // 129: turnstore.v1.ConversationService.ListExchanges:output_type -> turnstore.v1.ListExchangesResponse
+	92,  // 130: turnstore.v1.ConversationService.GetContext:output_type -> turnstore.v1.GetContextResponse
+	44,  // 131: turnstore.v1.ConversationService.SetHead:output_type -> turnstore.v1.SetHeadResponse
+	46,  // 132: turnstore.v1.ConversationService.ReplaceMessages:output_type -> turnstore.v1.ReplaceMessagesResponse
+	48,  // 133: turnstore.v1.ConversationService.UpdateMessage:output_type -> turnstore.v1.UpdateMessageResponse
+	50,  // 134: turnstore.v1.ConversationService.RedactMessage:output_type -> turnstore.v1.RedactMessageResponse
+	52,  // 135: turnstore.v1.ConversationService.Branch:output_type -> turnstore.v1.BranchResponse
+	54,  // 136: turnstore.v1.ConversationService.Subscribe:output_type -> turnstore.v1.SubscribeResponse
+	56,  // 137: turnstore.v1.ConversationService.WatchConversations:output_type -> turnstore.v1.WatchConversationsResponse
+	58,  // 138: turnstore.v1.ConversationService.ExportConversation:output_type -> turnstore.v1.ExportConversationResponse
+	60,  // 139: turnstore.v1.ConversationService.ImportConversation:output_type -> turnstore.v1.ImportConversationResponse
+	62,  // 140: turnstore.v1.ConversationService.Sweep:output_type -> turnstore.v1.SweepResponse
+	112, // [112:141] is the sub-list for method output_type
+	83,  // [83:112] is the sub-list for method input_type
+	83,  // [83:83] is the sub-list for extension type_name
+	83,  // [83:83] is the sub-list for extension extendee
+	0,   // [0:83] is the sub-list for field type_name
 }
 
 func init() { file_turnstore_v1_conversation_service_proto_init() }
@@ -5894,27 +6092,31 @@ func file_turnstore_v1_conversation_service_proto_init() {
 	file_turnstore_v1_conversation_service_proto_msgTypes[24].OneofWrappers = []any{}
 	file_turnstore_v1_conversation_service_proto_msgTypes[26].OneofWrappers = []any{}
 	file_turnstore_v1_conversation_service_proto_msgTypes[28].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[35].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[39].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[41].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[43].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[45].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[47].OneofWrappers = []any{}
-	file_turnstore_v1_conversation_service_proto_msgTypes[50].OneofWrappers = []any{
+	file_turnstore_v1_conversation_service_proto_msgTypes[35].OneofWrappers = []any{
+		(*ChainResult_Chain)(nil),
+		(*ChainResult_Error)(nil),
+	}
+	file_turnstore_v1_conversation_service_proto_msgTypes[38].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[42].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[44].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[46].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[48].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[50].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[53].OneofWrappers = []any{
 		(*SubscribeResponse_Event)(nil),
 		(*SubscribeResponse_CaughtUp)(nil),
 		(*SubscribeResponse_Heartbeat)(nil),
 		(*SubscribeResponse_Reply)(nil),
 		(*SubscribeResponse_Deltas)(nil),
 	}
-	file_turnstore_v1_conversation_service_proto_msgTypes[55].OneofWrappers = []any{}
+	file_turnstore_v1_conversation_service_proto_msgTypes[58].OneofWrappers = []any{}
 	type x struct{}
 	out := protoimpl.TypeBuilder{
 		File: protoimpl.DescBuilder{
 			GoPackagePath: reflect.TypeOf(x{}).PkgPath(),
 			RawDescriptor: unsafe.Slice(unsafe.StringData(file_turnstore_v1_conversation_service_proto_rawDesc), len(file_turnstore_v1_conversation_service_proto_rawDesc)),
 			NumEnums:      1,
-			NumMessages:   59,
+			NumMessages:   62,
 			NumExtensions: 0,
 			NumServices:   1,
 		},

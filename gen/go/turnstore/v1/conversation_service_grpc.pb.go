@@ -33,6 +33,7 @@ const (
 	ConversationService_EndRun_FullMethodName             = "/turnstore.v1.ConversationService/EndRun"
 	ConversationService_CancelRun_FullMethodName          = "/turnstore.v1.ConversationService/CancelRun"
 	ConversationService_GetChain_FullMethodName           = "/turnstore.v1.ConversationService/GetChain"
+	ConversationService_BatchGetChains_FullMethodName     = "/turnstore.v1.ConversationService/BatchGetChains"
 	ConversationService_GetMessage_FullMethodName         = "/turnstore.v1.ConversationService/GetMessage"
 	ConversationService_ListMessages_FullMethodName       = "/turnstore.v1.ConversationService/ListMessages"
 	ConversationService_ListExchanges_FullMethodName      = "/turnstore.v1.ConversationService/ListExchanges"
@@ -88,6 +89,9 @@ type ConversationServiceClient interface {
 	CancelRun(ctx context.Context, in *CancelRunRequest, opts ...grpc.CallOption) (*CancelRunResponse, error)
 	// Returns the newest messages of a chain, oldest first.
 	GetChain(ctx context.Context, in *GetChainRequest, opts ...grpc.CallOption) (*GetChainResponse, error)
+	// Several GetChain calls in one, for short pages such as what follows a
+	// cursor. Each succeeds or fails alone, and counts towards the rate limit.
+	BatchGetChains(ctx context.Context, in *BatchGetChainsRequest, opts ...grpc.CallOption) (*BatchGetChainsResponse, error)
 	// Returns one message. Unknown: MESSAGE_NOT_FOUND.
 	GetMessage(ctx context.Context, in *GetMessageRequest, opts ...grpc.CallOption) (*GetMessageResponse, error)
 	// Lists the whole tree in seq order.
@@ -271,6 +275,16 @@ func (c *conversationServiceClient) GetChain(ctx context.Context, in *GetChainRe
 	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
 	out := new(GetChainResponse)
 	err := c.cc.Invoke(ctx, ConversationService_GetChain_FullMethodName, in, out, cOpts...)
+	if err != nil {
+		return nil, err
+	}
+	return out, nil
+}
+
+func (c *conversationServiceClient) BatchGetChains(ctx context.Context, in *BatchGetChainsRequest, opts ...grpc.CallOption) (*BatchGetChainsResponse, error) {
+	cOpts := append([]grpc.CallOption{grpc.StaticMethod()}, opts...)
+	out := new(BatchGetChainsResponse)
+	err := c.cc.Invoke(ctx, ConversationService_BatchGetChains_FullMethodName, in, out, cOpts...)
 	if err != nil {
 		return nil, err
 	}
@@ -486,6 +500,9 @@ type ConversationServiceServer interface {
 	CancelRun(context.Context, *CancelRunRequest) (*CancelRunResponse, error)
 	// Returns the newest messages of a chain, oldest first.
 	GetChain(context.Context, *GetChainRequest) (*GetChainResponse, error)
+	// Several GetChain calls in one, for short pages such as what follows a
+	// cursor. Each succeeds or fails alone, and counts towards the rate limit.
+	BatchGetChains(context.Context, *BatchGetChainsRequest) (*BatchGetChainsResponse, error)
 	// Returns one message. Unknown: MESSAGE_NOT_FOUND.
 	GetMessage(context.Context, *GetMessageRequest) (*GetMessageResponse, error)
 	// Lists the whole tree in seq order.
@@ -573,6 +590,9 @@ func (UnimplementedConversationServiceServer) CancelRun(context.Context, *Cancel
 }
 func (UnimplementedConversationServiceServer) GetChain(context.Context, *GetChainRequest) (*GetChainResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method GetChain not implemented")
+}
+func (UnimplementedConversationServiceServer) BatchGetChains(context.Context, *BatchGetChainsRequest) (*BatchGetChainsResponse, error) {
+	return nil, status.Errorf(codes.Unimplemented, "method BatchGetChains not implemented")
 }
 func (UnimplementedConversationServiceServer) GetMessage(context.Context, *GetMessageRequest) (*GetMessageResponse, error) {
 	return nil, status.Errorf(codes.Unimplemented, "method GetMessage not implemented")
@@ -878,6 +898,24 @@ func _ConversationService_GetChain_Handler(srv interface{}, ctx context.Context,
 	return interceptor(ctx, in, info, handler)
 }
 
+func _ConversationService_BatchGetChains_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
+	in := new(BatchGetChainsRequest)
+	if err := dec(in); err != nil {
+		return nil, err
+	}
+	if interceptor == nil {
+		return srv.(ConversationServiceServer).BatchGetChains(ctx, in)
+	}
+	info := &grpc.UnaryServerInfo{
+		Server:     srv,
+		FullMethod: ConversationService_BatchGetChains_FullMethodName,
+	}
+	handler := func(ctx context.Context, req interface{}) (interface{}, error) {
+		return srv.(ConversationServiceServer).BatchGetChains(ctx, req.(*BatchGetChainsRequest))
+	}
+	return interceptor(ctx, in, info, handler)
+}
+
 func _ConversationService_GetMessage_Handler(srv interface{}, ctx context.Context, dec func(interface{}) error, interceptor grpc.UnaryServerInterceptor) (interface{}, error) {
 	in := new(GetMessageRequest)
 	if err := dec(in); err != nil {
@@ -1156,6 +1194,10 @@ var ConversationService_ServiceDesc = grpc.ServiceDesc{
 		{
 			MethodName: "GetChain",
 			Handler:    _ConversationService_GetChain_Handler,
+		},
+		{
+			MethodName: "BatchGetChains",
+			Handler:    _ConversationService_BatchGetChains_Handler,
 		},
 		{
 			MethodName: "GetMessage",

@@ -1432,6 +1432,76 @@ class Siblings(google.protobuf.message.Message):
 global___Siblings = Siblings
 
 @typing.final
+class BatchGetChainsRequest(google.protobuf.message.Message):
+    """Chains to read, of any conversations."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    REQUESTS_FIELD_NUMBER: builtins.int
+    @property
+    def requests(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___GetChainRequest]:
+        """At most 32."""
+
+    def __init__(
+        self,
+        *,
+        requests: collections.abc.Iterable[global___GetChainRequest] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["requests", b"requests"]) -> None: ...
+
+global___BatchGetChainsRequest = BatchGetChainsRequest
+
+@typing.final
+class BatchGetChainsResponse(google.protobuf.message.Message):
+    """What each read gave."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    RESULTS_FIELD_NUMBER: builtins.int
+    @property
+    def results(self) -> google.protobuf.internal.containers.RepeatedCompositeFieldContainer[global___ChainResult]:
+        """One for each request, in order."""
+
+    def __init__(
+        self,
+        *,
+        results: collections.abc.Iterable[global___ChainResult] | None = ...,
+    ) -> None: ...
+    def ClearField(self, field_name: typing.Literal["results", b"results"]) -> None: ...
+
+global___BatchGetChainsResponse = BatchGetChainsResponse
+
+@typing.final
+class ChainResult(google.protobuf.message.Message):
+    """What one read of a batch gave."""
+
+    DESCRIPTOR: google.protobuf.descriptor.Descriptor
+
+    CHAIN_FIELD_NUMBER: builtins.int
+    ERROR_FIELD_NUMBER: builtins.int
+    @property
+    def chain(self) -> global___GetChainResponse:
+        """As from GetChain."""
+
+    @property
+    def error(self) -> turnstore.v1.error_pb2.StreamError:
+        """GetChain's error, or LIMIT_EXCEEDED for a page over 64 KiB, which only
+        GetChain returns.
+        """
+
+    def __init__(
+        self,
+        *,
+        chain: global___GetChainResponse | None = ...,
+        error: turnstore.v1.error_pb2.StreamError | None = ...,
+    ) -> None: ...
+    def HasField(self, field_name: typing.Literal["chain", b"chain", "error", b"error", "result", b"result"]) -> builtins.bool: ...
+    def ClearField(self, field_name: typing.Literal["chain", b"chain", "error", b"error", "result", b"result"]) -> None: ...
+    def WhichOneof(self, oneof_group: typing.Literal["result", b"result"]) -> typing.Literal["chain", "error"] | None: ...
+
+global___ChainResult = ChainResult
+
+@typing.final
 class GetMessageRequest(google.protobuf.message.Message):
     """A message to read."""
 

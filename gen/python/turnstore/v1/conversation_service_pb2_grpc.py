@@ -107,6 +107,11 @@ class ConversationServiceStub(object):
                 request_serializer=turnstore_dot_v1_dot_conversation__service__pb2.GetChainRequest.SerializeToString,
                 response_deserializer=turnstore_dot_v1_dot_conversation__service__pb2.GetChainResponse.FromString,
                 _registered_method=True)
+        self.BatchGetChains = channel.unary_unary(
+                '/turnstore.v1.ConversationService/BatchGetChains',
+                request_serializer=turnstore_dot_v1_dot_conversation__service__pb2.BatchGetChainsRequest.SerializeToString,
+                response_deserializer=turnstore_dot_v1_dot_conversation__service__pb2.BatchGetChainsResponse.FromString,
+                _registered_method=True)
         self.GetMessage = channel.unary_unary(
                 '/turnstore.v1.ConversationService/GetMessage',
                 request_serializer=turnstore_dot_v1_dot_conversation__service__pb2.GetMessageRequest.SerializeToString,
@@ -281,6 +286,14 @@ class ConversationServiceServicer(object):
 
     def GetChain(self, request, context):
         """Returns the newest messages of a chain, oldest first.
+        """
+        context.set_code(grpc.StatusCode.UNIMPLEMENTED)
+        context.set_details('Method not implemented!')
+        raise NotImplementedError('Method not implemented!')
+
+    def BatchGetChains(self, request, context):
+        """Several GetChain calls in one, for short pages such as what follows a
+        cursor. Each succeeds or fails alone, and counts towards the rate limit.
         """
         context.set_code(grpc.StatusCode.UNIMPLEMENTED)
         context.set_details('Method not implemented!')
@@ -464,6 +477,11 @@ def add_ConversationServiceServicer_to_server(servicer, server):
                     servicer.GetChain,
                     request_deserializer=turnstore_dot_v1_dot_conversation__service__pb2.GetChainRequest.FromString,
                     response_serializer=turnstore_dot_v1_dot_conversation__service__pb2.GetChainResponse.SerializeToString,
+            ),
+            'BatchGetChains': grpc.unary_unary_rpc_method_handler(
+                    servicer.BatchGetChains,
+                    request_deserializer=turnstore_dot_v1_dot_conversation__service__pb2.BatchGetChainsRequest.FromString,
+                    response_serializer=turnstore_dot_v1_dot_conversation__service__pb2.BatchGetChainsResponse.SerializeToString,
             ),
             'GetMessage': grpc.unary_unary_rpc_method_handler(
                     servicer.GetMessage,
@@ -916,6 +934,33 @@ class ConversationService(object):
             '/turnstore.v1.ConversationService/GetChain',
             turnstore_dot_v1_dot_conversation__service__pb2.GetChainRequest.SerializeToString,
             turnstore_dot_v1_dot_conversation__service__pb2.GetChainResponse.FromString,
+            options,
+            channel_credentials,
+            insecure,
+            call_credentials,
+            compression,
+            wait_for_ready,
+            timeout,
+            metadata,
+            _registered_method=True)
+
+    @staticmethod
+    def BatchGetChains(request,
+            target,
+            options=(),
+            channel_credentials=None,
+            call_credentials=None,
+            insecure=False,
+            compression=None,
+            wait_for_ready=None,
+            timeout=None,
+            metadata=None):
+        return grpc.experimental.unary_unary(
+            request,
+            target,
+            '/turnstore.v1.ConversationService/BatchGetChains',
+            turnstore_dot_v1_dot_conversation__service__pb2.BatchGetChainsRequest.SerializeToString,
+            turnstore_dot_v1_dot_conversation__service__pb2.BatchGetChainsResponse.FromString,
             options,
             channel_credentials,
             insecure,

@@ -115,6 +115,14 @@ class ConversationServiceStub:
     ]
     """Returns the newest messages of a chain, oldest first."""
 
+    BatchGetChains: grpc.UnaryUnaryMultiCallable[
+        turnstore.v1.conversation_service_pb2.BatchGetChainsRequest,
+        turnstore.v1.conversation_service_pb2.BatchGetChainsResponse,
+    ]
+    """Several GetChain calls in one, for short pages such as what follows a
+    cursor. Each succeeds or fails alone, and counts towards the rate limit.
+    """
+
     GetMessage: grpc.UnaryUnaryMultiCallable[
         turnstore.v1.conversation_service_pb2.GetMessageRequest,
         turnstore.v1.conversation_service_pb2.GetMessageResponse,
@@ -309,6 +317,14 @@ class ConversationServiceAsyncStub:
         turnstore.v1.conversation_service_pb2.GetChainResponse,
     ]
     """Returns the newest messages of a chain, oldest first."""
+
+    BatchGetChains: grpc.aio.UnaryUnaryMultiCallable[
+        turnstore.v1.conversation_service_pb2.BatchGetChainsRequest,
+        turnstore.v1.conversation_service_pb2.BatchGetChainsResponse,
+    ]
+    """Several GetChain calls in one, for short pages such as what follows a
+    cursor. Each succeeds or fails alone, and counts towards the rate limit.
+    """
 
     GetMessage: grpc.aio.UnaryUnaryMultiCallable[
         turnstore.v1.conversation_service_pb2.GetMessageRequest,
@@ -532,6 +548,16 @@ class ConversationServiceServicer(metaclass=abc.ABCMeta):
         context: _ServicerContext,
     ) -> typing.Union[turnstore.v1.conversation_service_pb2.GetChainResponse, collections.abc.Awaitable[turnstore.v1.conversation_service_pb2.GetChainResponse]]:
         """Returns the newest messages of a chain, oldest first."""
+
+    @abc.abstractmethod
+    def BatchGetChains(
+        self,
+        request: turnstore.v1.conversation_service_pb2.BatchGetChainsRequest,
+        context: _ServicerContext,
+    ) -> typing.Union[turnstore.v1.conversation_service_pb2.BatchGetChainsResponse, collections.abc.Awaitable[turnstore.v1.conversation_service_pb2.BatchGetChainsResponse]]:
+        """Several GetChain calls in one, for short pages such as what follows a
+        cursor. Each succeeds or fails alone, and counts towards the rate limit.
+        """
 
     @abc.abstractmethod
     def GetMessage(
