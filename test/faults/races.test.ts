@@ -45,6 +45,31 @@ describe("a call that an erase and a sweep overtake", () => {
   });
 });
 
+describe("a retry that its first attempt overtakes on another replica", () => {
+  const request = { conversationId, requestId: "r" };
+  const conversation = { summary: "so far", summaryThroughId: "a" };
+
+  test.each<[string, (api: Api) => Promise<unknown>]>([
+    ["ReplaceMessages", (api) => api.replaceMessages({ ...request, messages: [said("a"), said("b")] })],
+    ["an erase", (api) => api.replaceMessages({ ...request, messages: [said("b"), said("c")], erase: true })],
+    ["UpdateConversation", (api) => api.updateConversation({ ...request, conversation })],
+  ])("gets the same answer: %s", async (_name, call) => {
+    const { slow, fast } = await twoReplicas();
+    await fast.api.append({ conversationId, messages: [said("a", { id: "a" })] });
+    // An attempt reads the request id only after an earlier one has lost its commit.
+    const committing = slow.holdUp("commit", HEAD);
+    const retry = call(slow.api);
+    const releaseCommit = await committing;
+    await fast.api.updateConversation({ conversationId, conversation: { title: "moved" } });
+    const reading = slow.holdUp("read", /\+r/);
+    releaseCommit();
+    const releaseRead = await reading;
+    const first = await call(fast.api);
+    releaseRead();
+    expect(await retry).toEqual(first);
+  });
+});
+
 describe("a branch", () => {
   const request = { conversationId, newConversationId: "twig", requestId: "r" };
 

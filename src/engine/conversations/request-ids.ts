@@ -80,6 +80,10 @@ export async function earlierOutcome<Response extends DescMessage>(
 const conversationIn = (response: object): Conversation | undefined =>
   (response as { conversation?: Conversation }).conversation;
 
+/** The version that a write's response reports. */
+export const versionOf = (response: object): bigint =>
+  ((conversationIn(response) ?? response) as { version?: bigint }).version ?? 0n;
+
 interface Position {
   uid?: string;
   headId?: string;

@@ -16,9 +16,9 @@ import {
   newHead,
 } from "./creation.js";
 import { Draft } from "./draft.js";
-import type { Transaction } from "./group-commit.js";
+import { DecideAgain, type Transaction } from "./group-commit.js";
 import { capTtl, checkTtl } from "./max-ttl.js";
-import { earlierOutcome, identityOf, type RequestIdentity, saveOutcome } from "./request-ids.js";
+import { earlierOutcome, identityOf, type RequestIdentity, saveOutcome, versionOf } from "./request-ids.js";
 
 /** A request that makes one version of a conversation. */
 export interface Write<Response extends DescMessage> {
@@ -50,6 +50,8 @@ export async function decideWrite<Response extends DescMessage>(
   const draft = new Draft(attempt, copyHead(start), batch);
   if (existing) {
     const earlier = identity.requestId && (await earlierOutcome(draft, identity));
+    // The first attempt committed after this head was read, and parts of its answer are read through the head.
+    if (earlier && versionOf(earlier) > existing.version) throw new DecideAgain();
     if (earlier) return earlier;
     if (creates?.idField) throw alreadyExists(creates.idField, address);
     if (creates && caller.userId === undefined) await checkIntendedOwner(services, draft, creates);
