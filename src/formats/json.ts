@@ -17,6 +17,10 @@ export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject;
 const MAX_CONTAINERS = 1_000_000;
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
 const LITERALS = [true, false, null];
+/** A string that is its own value: it has no escape, control character or surrogate. */
+const PLAIN_STRING = /"[ !#-[\]-\ud7ff]*"/y;
+/** A slice keeps its whole text in memory, so strings are sliced only out of a short one. */
+const MAX_SLICED_LENGTH = 2048;
 
 interface ParseOptions {
   /** Called when one is replaced. */
@@ -53,17 +57,17 @@ class Parser {
     if (next === '"') return this.string();
     if (next === "[") {
       const list: Json[] = [];
-      this.members("]", depth, () => list.push(this.value(depth + 1)));
+      for (let more = this.open("]", depth); more; more = this.next("]")) list.push(this.value(depth + 1));
       return list;
     }
     if (next === "{") {
       const object: JsonObject = new Map();
-      this.members("}", depth, () => {
+      for (let more = this.open("}", depth); more; more = this.next("}")) {
         if (this.peek() !== '"') this.fail("a key in double quotes");
         const key = this.string();
         if (!this.take(":")) this.fail('":"');
         object.set(key, this.value(depth + 1));
-      });
+      }
       return object;
     }
     return this.scalar();
@@ -80,29 +84,37 @@ class Parser {
     return value;
   }
 
-  private members(close: string, depth: number, readMember: () => void): void {
+  /** Enters a list or an object. False if it is empty. */
+  private open(close: string, depth: number): boolean {
     const { maxDepth = limits.jsonDepth, maxContainers = MAX_CONTAINERS } = this.options;
     if (depth > maxDepth) throw overLimit(this.field, `is nested over ${maxDepth} deep`);
     if (++this.tally.containers > maxContainers) {
       throw overLimit(this.field, `holds over ${maxContainers} objects and lists; send it in pieces`);
     }
     this.at++;
-    if (this.take(close)) return;
-    do readMember();
-    while (this.take(","));
-    if (!this.take(close)) this.fail(`"," or "${close}"`);
+    return !this.take(close);
+  }
+
+  /** Whether another member follows. */
+  private next(close: string): boolean {
+    return this.take(",") || (!this.take(close) && this.fail(`"," or "${close}"`));
   }
 
   private string(): string {
-    const { text } = this;
-    const end = closingQuote(text, this.at + 1);
+    const { text, at } = this;
+    PLAIN_STRING.lastIndex = at;
+    if (text.length <= MAX_SLICED_LENGTH && PLAIN_STRING.test(text)) {
+      this.at = PLAIN_STRING.lastIndex;
+      return text.slice(at + 1, this.at - 1);
+    }
+    const end = closingQuote(text, at + 1);
     if (end < 0) {
       this.at = text.length;
       this.fail("a closing quote");
     }
     let value: string;
     try {
-      value = JSON.parse(text.slice(this.at, end + 1));
+      value = JSON.parse(text.slice(at, end + 1));
     } catch {
       this.fail("a string without control characters or bad escapes");
     }
