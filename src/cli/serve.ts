@@ -38,7 +38,7 @@ export function addServeCommand(program: CliCommand, io: Io): void {
 /** These settings are process-wide, so only the command applies them, not an embedded server. */
 function tuneMemory(): void {
   // On a large machine V8 lets the heap reach four times what is alive before it collects.
-  setFlagsFromString("--heap-growing-percent=100");
+  setFlagsFromString("--heap-growing-percent=50");
   // Requests that wait for a commit look long-lived to V8, which would then allocate all later ones in old space.
   setFlagsFromString("--no-allocation-site-pretenuring");
   // Two appends use up the default pool.

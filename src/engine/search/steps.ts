@@ -11,7 +11,7 @@ import { type IndexedConversation, type IndexWriter, UNFINISHED, type Update } f
 import { canResume, planUpdate, stepBytes } from "./update.js";
 
 /** No further step joins those that may read this much. */
-const GROUP_BYTES = 4 * 1024 * 1024;
+const GROUP_BYTES = 1024 * 1024;
 
 type Plan = Update | "current" | "later" | "outdated" | "gone";
 
