@@ -20,6 +20,7 @@ import type { Call, Caller, Handlers } from "./call.js";
 import type { Draft } from "./conversations/draft.js";
 import type { Reservation } from "./conversations/reservation.js";
 import type { Loaded } from "./records/store.js";
+import type { WriteBatch } from "./records/write-batch.js";
 import type { View } from "./tree/view.js";
 
 /** Every RPC that the engine serves, by its name in the generated service. */
@@ -102,7 +103,12 @@ export interface Feature {
   /** A lease in the head has run out. The draft is the version that records it. */
   onLapse?(draft: Draft): Promise<void>;
   /** This process has written or deleted a head, and the commit is durable. */
-  onCommit?(address: Address, before: Head | undefined, after: Loaded<Head> | undefined): void;
+  onCommit?(
+    address: Address,
+    before: Head | undefined,
+    after: Loaded<Head> | undefined,
+    batch?: WriteBatch,
+  ): void;
   /** The last step of Purge, when all that the owner had is deleted. */
   afterPurge?(purge: Purge): Promise<void>;
   /** The last step of the Sweep RPC, for what is derived from the store. */

@@ -64,7 +64,7 @@ export class Heads {
       this.#written.set(address.key, after);
       if (before) cache.noteWritten(before, after.value, batch);
     } else this.forget(address);
-    if (committed) for (const feature of features) feature.onCommit?.(address, before, after);
+    if (committed) for (const feature of features) feature.onCommit?.(address, before, after, batch);
     return committed;
   }
 }

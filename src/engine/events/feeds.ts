@@ -8,6 +8,7 @@ import { withDeadlinesApplied } from "../conversations/read.js";
 import { chunked } from "../records/chunked.js";
 import { isAt } from "../records/codec.js";
 import type { Loaded } from "../records/store.js";
+import type { WriteBatch } from "../records/write-batch.js";
 import type { Services } from "../services.js";
 import type { Waiter } from "./waiter.js";
 import { WaiterGroups } from "./waiter-groups.js";
@@ -20,6 +21,8 @@ const isLater = (a: Loaded<Head> | undefined, b: Loaded<Head> | undefined): bool
 /** The latest known head of one conversation, shared by all its subscribers in this process. */
 export class Feed {
   loaded: Loaded<Head> | undefined;
+  /** The commit of deltas that made `loaded`, kept until the next poll, so that they are not read back. */
+  written: WriteBatch | undefined;
   /** Set while the head is damaged. */
   damage: unknown;
   #reading: Promise<void> = Promise.resolve();
@@ -48,8 +51,8 @@ export class Feed {
   }
 
   /** Takes a head that this process committed. Unless it is plainly newer, only a read can tell which is current. */
-  offer(loaded: Loaded<Head> | undefined): void {
-    if (isLater(loaded, this.loaded)) this.#take(loaded);
+  offer(loaded: Loaded<Head> | undefined, written: WriteBatch | undefined): void {
+    if (isLater(loaded, this.loaded)) this.#take(loaded, written);
     else this.refreshSoon();
   }
 
@@ -72,9 +75,10 @@ export class Feed {
     }
   }
 
-  #take(loaded: Loaded<Head> | undefined): void {
+  #take(loaded: Loaded<Head> | undefined, written?: WriteBatch): void {
     if (sameRevision(loaded?.revision, this.loaded?.revision)) return;
     this.loaded = loaded;
+    this.written = written;
     this.wakeAll();
   }
 }
@@ -106,6 +110,7 @@ export class Feeds {
       const now = clock.now();
       for (const [index, feed] of feeds.entries()) {
         const { loaded } = feed;
+        feed.written = undefined;
         if (!isAt(sealed[index], loaded?.revision) || (loaded && nextDeadline(loaded.value) <= now))
           feed.refreshSoon();
       }

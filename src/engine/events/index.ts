@@ -28,10 +28,11 @@ export const events: StartFeature = (services) => {
       subscribe: (_, request, call) => subscribe(parts, request, call),
       watchConversations: (_, request, call) => watchConversations(parts, request, call),
     },
-    onCommit({ key, tenant }, before, after) {
+    onCommit({ key, tenant }, before, after, batch) {
+      const onlyDeltas = before?.version === after?.value.version;
       store.backend.notify(key);
-      feeds.get(key)?.offer(after);
-      if (watchers.count === 0 || before?.version === after?.value.version) return;
+      feeds.get(key)?.offer(after, onlyDeltas ? batch : undefined);
+      if (watchers.count === 0 || onlyDeltas) return;
       for (const scope of ownerScopes(after?.value.userId ?? before?.userId ?? ""))
         watchers.wake(scopePrefix(Index.changes, tenant, scope));
     },

@@ -15,6 +15,7 @@ import { type Call, type Caller, canAccess, type RpcResponse } from "../call.js"
 import { addressOf, notFound, requireHead } from "../conversations/address.js";
 import { cursorExpired, parseCursor, tokenOf } from "../records/paging.js";
 import { ignoringDamage } from "../records/salvage.js";
+import type { WriteBatch } from "../records/write-batch.js";
 import type { Services } from "../services.js";
 import { countOverlays } from "../tree/overlays.js";
 import { View } from "../tree/view.js";
@@ -73,7 +74,7 @@ class Subscription {
   }
 
   /** With `deleted`, the head is a stand-in that only says how far the log goes. */
-  async *catchUp(head: Head, deleted = false): AsyncGenerator<Sent> {
+  async *catchUp(head: Head, written?: WriteBatch, deleted = false): AsyncGenerator<Sent> {
     const { services, frames } = this.parts;
     if (this.head && this.head.tree !== head.tree) {
       // Only a subscriber that has missed nothing can go on across an erase.
@@ -82,7 +83,7 @@ class Subscription {
     }
     if (!this.head) this.version = head.firstVersion - 1;
     this.head = head;
-    const view = new View(services, this.address, head);
+    const view = new View(services, this.address, head, { uncommitted: written });
     for (let readTo = 0; this.version < head.version; this.version++) {
       const version = this.version + 1;
       if (version > readTo && head.version - version > 2) readTo = await readAhead(view, version);
@@ -130,6 +131,7 @@ class Subscription {
       const overlays = await countOverlays(this.parts.services.store, head.tree);
       yield* this.catchUp(
         { ...head, version, revisedVersion: version, overlays, nonces: [], replies: [] },
+        undefined,
         true,
       );
     } catch (error) {
@@ -153,7 +155,7 @@ async function* follow(
     if (subscription.head && subscription.head.uid !== head?.uid)
       return yield* subscription.finish(caller, subscription.head);
     try {
-      if (head) yield* subscription.catchUp(requireHead(caller, feed.address, head));
+      if (head) yield* subscription.catchUp(requireHead(caller, feed.address, head), feed.written);
     } catch (error) {
       if (!hasReason(error, ErrorReason.DATA_LOSS)) throw error;
       await feed.refresh();
