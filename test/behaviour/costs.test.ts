@@ -124,6 +124,19 @@ test("a delta costs the same late in a reply as early", async () => {
   expect(costs[99].bytes - costs[15].bytes).toBeLessThan(8);
 });
 
+test("a subscriber gets the deltas that its own replica commits, with no read", async () => {
+  const { chat, cost } = await meteredWorld();
+  await chat.add([live("a")]);
+  const frames = reading((options) => chat.subscribe({}, options));
+  await frames.until(({ frame }) => frame.case === "caughtUp");
+  const { read } = await cost(async () => {
+    await chat.appendDelta({ messageId: "a", index: 0, deltas: words("Hello") });
+    const [{ frame }] = await frames.until(({ frame }) => frame.case === "deltas");
+    expect(frame.value.deltas).toMatchObject(words("Hello"));
+  });
+  expect(read).toEqual([]);
+});
+
 test("a finished reply takes the same space as one appended whole", async () => {
   const [streamed, whole] = [await ownWorld(), await ownWorld()];
   await streamed.chat.add([live("a")]);
