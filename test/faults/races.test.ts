@@ -1,6 +1,7 @@
 // Interleavings that chance seldom finds: one replica is held at a chosen call to the store while another goes on.
 import { describe, expect, onTestFinished, test } from "vitest";
 import { EventKind, Format } from "../../src/common/api.js";
+import { storedAttachments } from "../support/records.js";
 import { type Api, streamOf } from "./harness/api.js";
 import { outcome, said, twoReplicas } from "./harness/replicas.js";
 
@@ -68,6 +69,26 @@ describe("a retry that its first attempt overtakes on another replica", () => {
     releaseRead();
     expect(await retry).toEqual(first);
   });
+});
+
+test("a Sweep finishes the work that another replica's sweeper took from it and left half done", async () => {
+  const { slow, fast } = await twoReplicas();
+  const source = { case: "data", value: Buffer.alloc(70_000, "file") };
+  const parts = [{ kind: { case: "media", value: { mediaType: "image/png", source } } }];
+  await fast.api.append({ conversationId, messages: [{ ...said("a"), parts }] });
+  await fast.api.deleteConversation({ conversationId });
+  const readingTree = slow.holdUp("read", /^[0-9a-f]:[\w-]{12}$/);
+  const sweeping = slow.api.sweep({});
+  const releaseSlow = await readingTree;
+  const readingRelease = fast.holdUp("read", /:release\//);
+  const overtaking = fast.api.sweep({});
+  const releaseFast = await readingRelease;
+  expect(await storedAttachments(slow.keyv)).toHaveLength(1);
+  releaseSlow();
+  await sweeping;
+  expect(await storedAttachments(slow.keyv)).toEqual([]);
+  releaseFast();
+  await overtaking;
 });
 
 describe("a branch", () => {

@@ -7,6 +7,8 @@ import { chunked } from "../records/chunked.js";
 import type { Services } from "../services.js";
 
 const IN_PARALLEL = 16;
+/** Freeing is a chain: a conversation, its tree, their attachments, those bytes. This is well over its length. */
+const MAX_RECHECKS = 8;
 
 /** One run through all that is due. */
 interface Sweep {
@@ -14,6 +16,8 @@ interface Sweep {
   readonly counts: SweepResponse;
   /** The entries that have failed. They wait for the next sweep. */
   readonly failures: Map<string, unknown>;
+  /** Whether the last round found any entry to work on. */
+  foundWork?: boolean;
 }
 
 /** Works through the index of what is due, with the features' tasks. Reads decide expiry; this frees space. */
@@ -31,7 +35,9 @@ export class Sweeper {
     const sweep: Sweep = { tenant, counts: create(SweepResponseSchema), failures: new Map() };
     this.#running.add(sweep.counts);
     try {
-      while (await this.#round(sweep));
+      // Another sweeper may do an entry first, and leave its next step due. A tenant's caller is waiting for that too.
+      let rechecks = tenant === undefined ? 0 : MAX_RECHECKS;
+      while ((await this.#round(sweep)) || (sweep.foundWork && rechecks-- > 0));
     } finally {
       this.#running.delete(sweep.counts);
       this.#totals = { ...addCounts(this.#totals, sweep.counts), sweeps: this.#totals.sweeps + 1 };
@@ -53,6 +59,7 @@ export class Sweeper {
   async #round(sweep: Sweep): Promise<boolean> {
     const { store, clock } = this.services;
     let again = false;
+    sweep.foundWork = false;
     for await (const entries of store.entries({ after: DUE, before: DUE + instant(clock.now() + 1) })) {
       for (const some of chunked(entries, IN_PARALLEL)) {
         if (this.stopped) return false;
@@ -66,11 +73,13 @@ export class Sweeper {
     return again;
   }
 
-  async #work({ tenant, counts, failures }: Sweep, due: Due): Promise<boolean> {
+  async #work(sweep: Sweep, due: Due): Promise<boolean> {
+    const { tenant, counts, failures } = sweep;
     const concerned = tenant === undefined || due.tenant === tenant || due.tenant === EVERY_TENANT;
     if (!concerned || failures.has(due.entry)) return false;
     // An unknown kind is a later release's, and is left for it.
     const feature = this.services.features.find(({ sweep = {} }) => Object.hasOwn(sweep, due.kind));
+    sweep.foundWork ||= feature !== undefined;
     try {
       return (await feature?.sweep?.[due.kind]?.(due, counts)) ?? false;
     } catch (error) {
