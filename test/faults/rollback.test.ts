@@ -125,7 +125,7 @@ test("a subscriber that had seen nothing of the lost versions goes on", async ()
 
 test("a conversation of the first release goes back to before the upgrade, and its old cursor still works", async () => {
   const keyv = await openStore("memory:");
-  await loadStore(1, keyv);
+  await loadStore(keyv);
   const { api, open, clock, replica } = await ownWorld({ store: keyv });
   clock.set(NOW);
   const { id } = (await api.listConversations({})).conversations.find(({ chainLength }) => chainLength === 6);

@@ -32,7 +32,7 @@ describe("with no setting", () => {
         const url = await placeFor(kind);
         const store = await openStore(url);
         onTestFinished(() => store.disconnect());
-        await loadStore(1, store);
+        await loadStore(store);
         const s = await ownServer({ store, search: defaultSearchTarget(url) });
         s.clock.set(NOW);
         expect((await s.hits("cold wet")).map(({ snippet }) => snippet)).toEqual(["Cold and wet."]);
