@@ -74,12 +74,15 @@ test("contexts that do not fit the budget together are built one after another",
   await world.chat.add(large(40, 25 * KiB));
   const take = vi.spyOn(ReadBudget.prototype, "take");
   onTestFinished(() => take.mockRestore());
-  const { handlers } = await engineOn(world, { maxReadBytes: 2 * MiB });
+  const waited = () =>
+    new Set(take.mock.calls.filter((_, at) => take.mock.results[at].value).map(([reader]) => reader)).size;
+  // The first to hold bytes stalls, or it might be done before the last has begun.
+  const backpressure = vi.fn().mockImplementationOnce(() => vi.waitUntil(() => waited() === 3, 30_000));
+  const { handlers } = await engineOn(world, { maxReadBytes: 2 * MiB, backpressure });
   const request = create(GetContextRequestSchema, { conversationId: "chat", format: Format.OPENAI_CHAT });
   const contexts = await Promise.all(range(4).map(() => handlers.getContext(request, callWith())));
   expect(new Set(contexts.map(({ json }) => json)).size).toBe(1);
-  const waited = take.mock.calls.filter((_, at) => take.mock.results[at].value).map(([reader]) => reader);
-  expect(new Set(waited).size).toBe(3);
+  expect(waited()).toBe(3);
 });
 
 test("a long walk lets other work run, and stops when its caller has gone", async () => {
