@@ -35,11 +35,18 @@ export const typed = ({ role, text }: Written): MessageInitShape<typeof MessageS
   parts: [{ kind: { case: "text", value: text } }],
 });
 
+const RESPONSE = { model: "gpt-4o", usage: { inputTokens: 1000n, outputTokens: 250n } };
+
+/** An assistant's message is then priced, and gets an entry in the ledger. */
+export const withUsage: typeof typed = (written) =>
+  Object.assign(typed(written), written.role === "assistant" ? RESPONSE : {});
+
 /** Our client as it comes: request ids, retries, one stream for writes, and its cache of chains. */
-export function ownClient(url: string): Subject {
+export function ownClient(url: string, toMessage = typed): Subject {
   const client = createTurnstore({ url });
   return {
-    append: (conversationId, messages) => client.append({ conversationId, messages: messages.map(typed) }),
+    append: (conversationId, messages) =>
+      client.append({ conversationId, messages: messages.map(toMessage) }),
     newest: async (conversationId) =>
       (await client.getChain({ conversationId, limit: WINDOW })).messages.map(textOf),
     close: () => client.close(),

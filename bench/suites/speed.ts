@@ -5,7 +5,7 @@ import { median } from "../measure.js";
 import { durableStreams, inFreshSchema, ON_POSTGRES, TABLE } from "../peers.js";
 import { type Settings, type StoreServer, withServers } from "../servers.js";
 import { type Row, rowOf, type Workload } from "../subject.js";
-import { goClient, noOp, ownClient, stockClient } from "../subjects/turnstore.js";
+import { goClient, noOp, ownClient, stockClient, withUsage } from "../subjects/turnstore.js";
 
 const TITLES: Record<Workload, string> = { appends: "Appends/s", reads: "Last-50 reads/s", turns: "Turns/s" };
 const WORKLOADS = Object.keys(TITLES) as Workload[];
@@ -17,6 +17,8 @@ function turnstoreRows({ kind, grpcUrl }: StoreServer): Makers {
   return {
     [`Turnstore, ${kind}: our client`]: (name) => rowOf(name, ownClient(grpcUrl)),
     [`Turnstore, ${kind}: StreamAppend, pipelined`]: (name) => rowOf(name, ownClient(grpcUrl), PIPELINED),
+    [`Turnstore, ${kind}: pipelined, with usage`]: (name) =>
+      rowOf(name, ownClient(grpcUrl, withUsage), PIPELINED),
     [`Turnstore, ${kind}: unary, grpc-js`]: (name) => rowOf(name, stockClient(grpcUrl)),
     [`Turnstore, ${kind}: unary, Go`]: (name) => goClient(name, grpcUrl),
   };
