@@ -8,17 +8,15 @@ import {
   GetChainResponseSchema,
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
-import { sizeText } from "../domain/checks.js";
+import { checkCount, sizeText } from "../domain/checks.js";
 import { overLimit } from "../domain/errors.js";
 import { Encoded } from "../engine/records/encoded.js";
 import type { Engine } from "../engine/types.js";
-import { encode, withEncoded } from "../wire/index.js";
+import { encode } from "../wire/index.js";
 import type { ServerCall } from "./admission/call.js";
 import type { Gateway } from "./admission/gateway.js";
 import { bytesOf, type ServerHandlers } from "./transport/endpoint.js";
 import { toWireError } from "./transport/errors.js";
-
-const NOTHING = new Uint8Array();
 
 export function batchGetChains(
   engine: Engine,
@@ -31,7 +29,7 @@ export function batchGetChains(
       if (refusal) throw refusal;
       const page = bytesOf(GetChainResponseSchema, await engine.handlers.getChain(request, call));
       if (page.length <= limits.batchedPageBytes)
-        return withEncoded(NOTHING, ChainResultSchema.field.chain, [page]);
+        return Encoded.ofField(ChainResultSchema, ChainResultSchema.field.chain, [page]).bytes;
       const limit = sizeText(limits.batchedPageBytes);
       throw overLimit(`requests[${index}]`, `gives a page of over ${limit}; read it with GetChain`);
     } catch (error) {
@@ -43,13 +41,9 @@ export function batchGetChains(
   }
 
   return async ({ requests }, call) => {
-    if (requests.length > limits.chainsPerBatch)
-      throw overLimit(
-        "requests",
-        `has ${requests.length} entries, over the limit of ${limits.chainsPerBatch}`,
-      );
+    checkCount("requests", requests.length, limits.chainsPerBatch);
     const results = await Promise.all(requests.map((request, index) => resultOf(request, index, call)));
     const schema = BatchGetChainsResponseSchema;
-    return new Encoded(schema, withEncoded(NOTHING, schema.field.results, results));
+    return Encoded.ofField(schema, schema.field.results, results);
   };
 }

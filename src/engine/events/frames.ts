@@ -14,7 +14,6 @@ import { Tree } from "../tree/tree.js";
 import type { View } from "../tree/view.js";
 
 const CACHE_BYTES = 8 * 1024 * 1024;
-const NOTHING = new Uint8Array();
 const { field } = SubscribeResponseSchema;
 
 /** One frame of a subscription, and where the next of the same event or reply begins, if there is one. */
@@ -29,7 +28,7 @@ export interface Frame {
 }
 
 const frameOf = (name: "event" | "reply" | "deltas", bytes: Uint8Array): Frame["encoded"] =>
-  new Encoded(SubscribeResponseSchema, withEncoded(NOTHING, field[name], [bytes]));
+  Encoded.ofField(SubscribeResponseSchema, field[name], [bytes]);
 
 /** Puts the next events and their messages in the cache, so that catching up takes few reads. */
 export async function readAhead(view: View, from: number): Promise<number> {

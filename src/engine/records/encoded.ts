@@ -1,5 +1,7 @@
-import type { DescMessage, MessageShape } from "@bufbuild/protobuf";
-import { decode } from "../../wire/index.js";
+import type { DescField, DescMessage, MessageShape } from "@bufbuild/protobuf";
+import { decode, withEncoded } from "../../wire/index.js";
+
+const NO_FIELDS = new Uint8Array();
 
 /** A response in wire form, so that stored bytes go out undecoded and a shared frame is encoded once. */
 export class Encoded<Desc extends DescMessage> {
@@ -9,6 +11,15 @@ export class Encoded<Desc extends DescMessage> {
     readonly schema: Desc,
     readonly bytes: Uint8Array,
   ) {}
+
+  /** A message with only one field set, to values that are encoded already. */
+  static ofField<Desc extends DescMessage>(
+    schema: Desc,
+    field: DescField,
+    values: readonly Uint8Array[],
+  ): Encoded<Desc> {
+    return new Encoded(schema, withEncoded(NO_FIELDS, field, values));
+  }
 
   /** Decoded on first use, and shared: do not change it. */
   get message(): MessageShape<Desc> {

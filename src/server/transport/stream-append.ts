@@ -9,7 +9,7 @@ import {
 import { limits } from "../../common/limits.js";
 import { Encoded } from "../../engine/records/encoded.js";
 import type { WriteStream } from "../../engine/types.js";
-import { encode, FIELD_BYTES, withEncoded } from "../../wire/index.js";
+import { encode, FIELD_BYTES } from "../../wire/index.js";
 import type { ServerCall } from "../admission/call.js";
 import type { Gateway } from "../admission/gateway.js";
 import { toWireError } from "./errors.js";
@@ -114,6 +114,6 @@ export class WritePipeline {
     this.gateway.metrics.streamedWrites.inc(answers.length);
     this.#wakeReader?.();
     const schema = StreamAppendResponseSchema;
-    return new Encoded(schema, withEncoded(new Uint8Array(), schema.field.answers, answers));
+    return Encoded.ofField(schema, schema.field.answers, answers);
   }
 }
