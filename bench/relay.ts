@@ -4,7 +4,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { type CpuTime, cpuTime, SPENDERS } from "./cpu.js";
 import { inParallel, quantile } from "./measure.js";
 import { paragraphs } from "./prose.js";
-import type { Started } from "./servers.js";
+import { peakBytes, type Started } from "./servers.js";
 
 export const EVENTS_A_SECOND = 50;
 const EVENT_MS = 1000 / EVENTS_A_SECOND;
@@ -106,11 +106,7 @@ export async function trial(relay: Relay, replies: number, seconds: number): Pro
 
   start = performance.now();
   const before = cpuTime([relay.server]);
-  let anonymousBytes = 0;
-  const watch = setInterval(() => {
-    anonymousBytes = Math.max(anonymousBytes, relay.server.anonymousBytes());
-  }, 200);
-  await Promise.all(runs.map((run) => run())).finally(() => clearInterval(watch));
+  const anonymousBytes = await peakBytes(relay.server, 200, () => Promise.all(runs.map((run) => run())));
   const cpu = cpuTime([relay.server]);
   for (const spender of SPENDERS) cpu[spender] = (cpu[spender] - before[spender]) / (replies * length);
   return { p50: quantile(delays, 0.5), p99: quantile(delays, 0.99), cpu, anonymousBytes };

@@ -67,6 +67,20 @@ export async function startNode(args: readonly string[], addresses: number): Pro
   };
 }
 
+/** The most anonymous memory that a server has during some work, sampled at an interval and at the end. */
+export async function peakBytes(
+  server: Started,
+  everyMs: number,
+  work: () => Promise<unknown>,
+): Promise<number> {
+  let peak = 0;
+  const sampler = setInterval(() => {
+    peak = Math.max(peak, server.anonymousBytes());
+  }, everyMs);
+  await work().finally(() => clearInterval(sampler));
+  return Math.max(peak, server.anonymousBytes());
+}
+
 export interface Server extends Started {
   readonly url: string;
   readonly grpcUrl: string;

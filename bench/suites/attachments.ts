@@ -4,7 +4,7 @@ import { assistantMessage, type Turnstore, userMessage } from "turnstore/node";
 import { median, range, rate, textAt, timed, WINDOW } from "../measure.js";
 import { schemaBytes } from "../peers.js";
 import { figure, megabytes, printTable, progress, ratio } from "../report.js";
-import { type Server, type Settings, withServer } from "../servers.js";
+import { peakBytes, type Server, type Settings, withServer } from "../servers.js";
 import { folderBytes } from "./disk.js";
 
 const MiB = 1024 * 1024;
@@ -57,26 +57,26 @@ function diskRatio(kind: string, files: ReturnType<typeof inline>[], length: num
 }
 
 /** How far the server's memory rises while a file goes up and comes down again, and how fast it does. */
-async function passThrough({ client, anonymousBytes }: Server, mebibytes: number): Promise<string[]> {
+async function passThrough(server: Server, mebibytes: number): Promise<string[]> {
+  const { client } = server;
   const piece = randomBytes(MiB);
-  const before = anonymousBytes();
-  let peak = before;
-  const sampler = setInterval(() => {
-    peak = Math.max(peak, anonymousBytes());
-  }, 10);
+  const before = server.anonymousBytes();
   let [attachmentId, received] = ["", 0];
-  const upMs = await timed(async () => {
-    async function* pieces() {
-      for (const _ of range(mebibytes)) yield piece;
-    }
+  async function* pieces() {
+    for (const _ of range(mebibytes)) yield piece;
+  }
+  const upload = async () => {
     attachmentId = (await client.upload(pieces())).id;
-  });
-  const downMs = await timed(async () => {
+  };
+  const download = async () => {
     for await (const { data } of client.downloadAttachment({ attachmentId })) received += data.length;
-  });
-  clearInterval(sampler);
+  };
+  const times: number[] = [];
+  const peak = await peakBytes(server, 10, async () =>
+    times.push(await timed(upload), await timed(download)),
+  );
   assert.equal(received, mebibytes * MiB);
-  return [megabytes(peak - before), ...[upMs, downMs].map((ms) => `${figure(received / ms / 1000)} MB/s`)];
+  return [megabytes(peak - before), ...times.map((ms) => `${figure(received / ms / 1000)} MB/s`)];
 }
 
 export async function attachments({ stores, seconds, shrink }: Settings): Promise<void> {

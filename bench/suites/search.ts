@@ -8,7 +8,7 @@ import { sql, storeKind } from "../../test/support/stores.js";
 import { CONVERSATIONS, inParallel, median, quantile, range, rate, timed } from "../measure.js";
 import { paragraphs } from "../prose.js";
 import { figure, megabytes, printTable, progress, ratio } from "../report.js";
-import { type Server, type Settings, serve, storeFor, using } from "../servers.js";
+import { peakBytes, type Server, type Settings, serve, storeFor, using } from "../servers.js";
 
 const MESSAGES_PER_CHAT = 20;
 const CHATS_PER_USER = 50;
@@ -70,16 +70,13 @@ async function searchTimes(
   return times.slice(count);
 }
 
-async function rebuild({ client, anonymousBytes, cpuMicroseconds }: Server, messages: number) {
-  let memory = 0;
-  const sampling = setInterval(() => {
-    memory = Math.max(memory, anonymousBytes());
-  }, 50);
+async function rebuild(server: Server, messages: number) {
   let indexed = 0n;
-  for await (const frame of client.admin.reindex({})) indexed = frame.indexedMessages;
-  clearInterval(sampling);
+  const memory = await peakBytes(server, 50, async () => {
+    for await (const frame of server.client.admin.reindex({})) indexed = frame.indexedMessages;
+  });
   assert.equal(indexed, BigInt(messages));
-  return { memory, cpu: cpuMicroseconds() / messages };
+  return { memory, cpu: server.cpuMicroseconds() / messages };
 }
 
 async function indexBytes(kind: string, url: string): Promise<number> {

@@ -8,7 +8,7 @@ import { assistantMessage, Format, MessageStatus, Role, type Turnstore, userMess
 import { storeKind } from "../../test/support/stores.js";
 import { inParallel, range, textAt, timed } from "../measure.js";
 import { figure, megabytes, printTable, progress } from "../report.js";
-import { type Server, type Settings, serve } from "../servers.js";
+import { peakBytes, type Server, type Settings, serve } from "../servers.js";
 
 interface Scene {
   readonly name: string;
@@ -137,21 +137,17 @@ async function measure(server: Server, request: () => Promise<unknown>): Promise
     execArgv: [],
   });
   await once(bystander, "message");
-  let peak = 0;
-  const sample = () => {
-    peak = Math.max(peak, server.anonymousBytes());
-  };
-  const sampler = setInterval(sample, 10);
-  const start = performance.now();
+  let ms = 0;
   try {
-    const result = await request();
-    const ms = typeof result === "number" ? result : performance.now() - start;
-    sample();
+    const peak = await peakBytes(server, 10, async () => {
+      const start = performance.now();
+      const result = await request();
+      ms = typeof result === "number" ? result : performance.now() - start;
+    });
     bystander.postMessage("stop");
     const [longestWait] = await once(bystander, "message");
     return [`${figure(ms)} ms`, `${figure(longestWait)} ms`, megabytes(peak)];
   } finally {
-    clearInterval(sampler);
     await bystander.terminate();
   }
 }
