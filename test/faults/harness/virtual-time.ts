@@ -10,8 +10,6 @@ const realImmediate = setImmediate;
 const DAY_MS = 86_400_000;
 const ID_POOL_BYTES = 4096;
 
-let runs = 0;
-
 /** The engine loads these on first use, which would take real time. */
 const loadLazyModules = () =>
   Promise.all([
@@ -36,13 +34,10 @@ export async function inVirtualTime<Result>(seed: number, work: () => Promise<Re
   const emptyPool = () => randomText(ID_POOL_BYTES, "hex");
 
   emptyPool();
-  // `performance.now()` must not go back, because the formats keep the end of their last time slice.
-  const uptimeMs = ++runs * DAY_MS;
   vi.useFakeTimers({
-    now: start - uptimeMs,
+    now: start,
     toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "Date", "performance"],
   });
-  vi.advanceTimersByTime(uptimeMs);
   use({
     sleep: (ms) => new Promise((resolve) => setTimeout(resolve, ms)),
     fill: (bytes) => bytes.fill(bytes.map(() => random.below(256))),
