@@ -96,6 +96,10 @@ export function including(
   return full && more.model ? including(sums, { ...more, model: "" }) : [...sums, more];
 }
 
+/** Adds up two lists of the ledger's, which name more models than a conversation's totals do. */
+export const merged = (sums: readonly ModelUsage[], more: readonly ModelUsage[]): ModelUsage[] =>
+  more.reduce<ModelUsage[]>((all, one) => including(all, one, limits.modelsInReport), [...sums]);
+
 function figuresOf(from: Usage | UsageTotals | ModelUsage): Record<(typeof FIGURES)[number][0], bigint> {
   const { inputTokens, cacheReadTokens, cacheWriteTokens, outputTokens, reasoningTokens, costNanoUsd } = from;
   return { inputTokens, cacheReadTokens, cacheWriteTokens, outputTokens, reasoningTokens, costNanoUsd };
@@ -121,7 +125,6 @@ const isPriced = (usage: Usage): boolean =>
 export function sumsOfResponse(model: string, usage: Usage): ModelUsage {
   const { timeToFirstToken: first, timeToLastToken: last } = usage;
   return create(ModelUsageSchema, {
-    ...figuresOf(usage),
     model,
     responses: 1,
     estimatedCostNanoUsd: usage.estimatedCostNanoUsd,
@@ -130,6 +133,8 @@ export function sumsOfResponse(model: string, usage: Usage): ModelUsage {
     firstTokenSamples: first ? 1 : 0,
     lastTokenUs: last ? microsOf(last) : 0,
     lastTokenSamples: last ? 1 : 0,
+    // Last, because V8 is many times slower to add fields after a spread.
+    ...figuresOf(usage),
   });
 }
 

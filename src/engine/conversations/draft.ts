@@ -23,7 +23,7 @@ import {
 } from "../../domain/records.js";
 import { checkListLengths } from "../../domain/state-checks.js";
 import { microsOf, timestampOfMs } from "../../domain/time.js";
-import { including, sumsOfCorrection, sumsOfResponse } from "../../domain/usage.js";
+import { including, merged, sumsOfCorrection, sumsOfResponse } from "../../domain/usage.js";
 import { type Address, treeKeys, uidKeys } from "../../storage/layout.js";
 import { blank, encode } from "../../wire/index.js";
 import { encodeRecord } from "../records/codec.js";
@@ -32,7 +32,7 @@ import type { MessageRecord } from "../tree/message-record.js";
 import { trackSize } from "../tree/read-size.js";
 import { Tree } from "../tree/tree.js";
 import { type Records, View } from "../tree/view.js";
-import { writeLedgerEntry } from "./ledger-entry.js";
+import { extendLedgerEntry, writeLedgerEntry } from "./ledger-entry.js";
 
 /** What the decisions that share one commit have in common. */
 export interface CommitAttempt {
@@ -47,6 +47,8 @@ export interface CommitAttempt {
   readonly changedMs: number;
   /** On an optimistic attempt: the keys that were assumed absent without a read, for the commit to check. */
   readonly assumedAbsent?: string[] | undefined;
+  /** The key of the ledger entry that its decisions share. */
+  ledgerKey?: string;
 }
 
 export interface PutMessage {
@@ -171,7 +173,7 @@ export class Draft extends View {
     const priced = withEstimate(this.records.prices, model, usage, time ? microsOf(time) / 1000 : this.now);
     const sums = counted ? sumsOfCorrection(model, priced, counted) : sumsOfResponse(model, priced);
     this.head.usage = including(this.head.usage, sums);
-    this.#spent = including(this.#spent ?? [], sums, limits.modelsInReport);
+    this.#spent = merged(this.#spent ?? [], [sums]);
     return priced;
   }
 
@@ -210,9 +212,12 @@ export class Draft extends View {
       previousNonce: head.nonces[1] ?? 0,
     };
     this.put(treeKeys.event(head.tree, head.version), encodeRecord(LogEntrySchema, entry));
-    if (this.#spent) {
-      const content = { timeMs: this.now, usage: this.#spent };
-      writeLedgerEntry(this.batch, this.address, head, this.attempt.stamp, content);
-    }
+    if (this.#spent) this.#enterInLedger(this.#spent);
+  }
+
+  #enterInLedger(usage: ModelUsage[]): void {
+    const { attempt, batch, address, head, now } = this;
+    if (attempt.ledgerKey && extendLedgerEntry(batch, attempt.ledgerKey, head, usage)) return;
+    attempt.ledgerKey = writeLedgerEntry(batch, address, head, attempt.stamp, { timeMs: now, usage });
   }
 }

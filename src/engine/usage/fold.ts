@@ -1,12 +1,12 @@
 import { type LedgerEntry, LedgerEntrySchema, type ModelUsage } from "../../domain/records.js";
-import { covers, hasFigures, minus, sumOf } from "../../domain/usage.js";
+import { covers, hasFigures, merged, minus, sumOf } from "../../domain/usage.js";
 import { yieldIfBusy } from "../../formats/pace.js";
 import { ledgerEntries } from "../../storage/layout.js";
 import { decodeRecord } from "../records/codec.js";
 import type { Ledger, LedgerChange } from "./ledger.js";
 import { spreadOverTime } from "./past-usage.js";
 import { cellsAt, decodeSums, encodeSums } from "./periods.js";
-import { merged, SumsUpdate } from "./sums-update.js";
+import { SumsUpdate } from "./sums-update.js";
 
 const ENTRIES_PER_FOLD = 500;
 /** A fold takes no further entry once it changes this many records of sums. */
@@ -22,6 +22,7 @@ class Fold {
   readonly #update: SumsUpdate;
   /** What has been counted for each conversation, by identity, so that importing its export adds nothing. */
   readonly #counted = new Map<string, ModelUsage[]>();
+  readonly #recounted = new Set<string>();
 
   constructor(
     readonly ledger: Ledger,
@@ -53,6 +54,8 @@ class Fold {
       await this.#take(entry);
       record.folded.push(name);
     }
+    for (const identity of this.#recounted)
+      change.batch.put(ledger.keys.counted(identity), encodeSums(this.#counted.get(identity) ?? []));
     await ledger.apply(this.#update, change);
     return lost;
   }
@@ -72,9 +75,8 @@ class Fold {
     const added = identities.map((identity) => {
       const before = this.#counted.get(identity) ?? [];
       const more = imported ? beyond(usage, before) : usage;
-      const after = merged(before, more);
-      this.#counted.set(identity, after);
-      this.change.batch.put(this.ledger.keys.counted(identity), encodeSums(after));
+      this.#counted.set(identity, merged(before, more));
+      this.#recounted.add(identity);
       return more;
     });
     return added.reduce((least, more) => (covers(sumOf(least), sumOf(more)) ? more : least), usage);

@@ -1,14 +1,10 @@
 import { create } from "@bufbuild/protobuf";
-import { limits } from "../../common/limits.js";
 import { type ModelUsage, PeriodSumsSchema, SumsCellSchema } from "../../domain/records.js";
-import { including } from "../../domain/usage.js";
+import { merged } from "../../domain/usage.js";
 import type { LedgerKeys, Period } from "../../storage/layout.js";
 import { decodeRecord, encodeRecord } from "../records/codec.js";
 import type { WriteBatch } from "../records/write-batch.js";
 import { decodeSums, encodeSums } from "./periods.js";
-
-export const merged = (sums: readonly ModelUsage[], more: readonly ModelUsage[]): ModelUsage[] =>
-  more.reduce<ModelUsage[]>((all, one) => including(all, one, limits.modelsInReport), [...sums]);
 
 /** What one commit adds to a tenant's sums. */
 export class SumsUpdate {
