@@ -31,15 +31,17 @@ export class GrpcCall {
   #trailers: IncomingHttpHeaders | undefined;
   #responses = 0;
   #awaited = false;
-  ended = false;
+  /** Dropped at the end. Only a full collection frees a closed stream, and with it all that its listeners reach. */
+  #observer: CallObserver | undefined;
 
   constructor(
     readonly connection: Connection,
     private readonly method: DescMethod,
     headers: OutgoingHttpHeaders,
-    private readonly observer: CallObserver,
+    observer: CallObserver,
     pathPrefix = "",
   ) {
+    this.#observer = observer;
     this.stream = connection.request({
       ":method": "POST",
       ":path": `${pathPrefix}/${method.parent.typeName}/${method.name}`,
@@ -62,6 +64,10 @@ export class GrpcCall {
       });
   }
 
+  get ended(): boolean {
+    return !this.#observer;
+  }
+
   /** Whether this call keeps the process alive. */
   setAwaited(awaited: boolean): void {
     if (awaited === this.#awaited || (awaited && this.ended)) return;
@@ -72,14 +78,15 @@ export class GrpcCall {
 
   /** Ends the call from this side. */
   end(error?: unknown): void {
-    if (this.ended) return;
-    this.ended = true;
+    const observer = this.#observer;
+    if (!observer) return;
+    this.#observer = undefined;
     const { stream } = this;
     if (!stream.closed && (error || !stream.writableEnded)) {
       // close() would end the request before resetting it, and the server could take it as complete.
       outsideReads(() => addAbortSignal(AbortSignal.abort(), stream));
     }
-    this.observer.end(error);
+    observer.end(error);
     this.setAwaited(false);
   }
 
@@ -105,7 +112,7 @@ export class GrpcCall {
       for (let frame = parser.take(); frame && !this.ended; frame = parser.take()) {
         if (frame.flags !== 0) throw protocolError("the answer is compressed, which was not asked for");
         this.#responses++;
-        this.observer.message(frame.data);
+        this.#observer?.message(frame.data);
       }
       if ((parser.peek()?.length ?? 0) > receiveBytes) {
         throw new ConnectError(`the answer is over ${receiveBytes} bytes`, Code.ResourceExhausted);
