@@ -129,9 +129,10 @@ export class EventReader {
     };
     return this.#closingOnAbort(signal, async () => {
       for (let item = this.#first; item && !item.done; item = await this.#source.next()) {
-        if (item.value instanceof Uint8Array) parser.feed(decoder.decode(item.value, { stream: true }));
-        else await take(item.value, jsonOf(item.value, format));
-        for (const event of parsed.splice(0)) await take(event, event.data);
+        if (item.value instanceof Uint8Array) {
+          parser.feed(decoder.decode(item.value, { stream: true }));
+          for (const event of parsed.splice(0)) await take(event, event.data);
+        } else await take(item.value, jsonOf(item.value, format));
       }
       // Some servers leave out the blank line after their last event. One that was cut off is dropped.
       parser.feed("\n\n");

@@ -39,7 +39,7 @@ export type Lead = Span & ({ readonly skew: number } | { readonly ask: number })
 
 /** What a node knows of a span of its own chain, itself included. */
 export function leads(node: Node, wanted: Span): Lead[] {
-  if (node.slot === node.depth) return [{ ...wanted, skew: 0 }];
+  if (node.slot === node.depth) return [{ from: wanted.from, to: wanted.to, skew: 0 }];
   const found: Lead[] = [];
   let depth = 0;
   let skewBefore = 0;

@@ -8,11 +8,20 @@ import { isObject, type Json, JsonNumber, type JsonObject } from "./json.js";
 export class Input {
   constructor(
     readonly value: Json | undefined,
-    readonly path: string,
+    /** Its key or index in `parent` or, with none, its whole path. */
+    private readonly step: string | number,
+    private readonly parent?: Input,
   ) {}
 
+  /** Built on demand, since it is rarely needed but for an error. */
+  get path(): string {
+    const { parent, step } = this;
+    if (!parent) return String(step);
+    return typeof step === "number" ? `${parent.path}[${step}]` : `${parent.path}.${step}`;
+  }
+
   get(key: string): Input {
-    return new Input(isObject(this.value) ? this.value.get(key) : undefined, `${this.path}.${key}`);
+    return new Input(isObject(this.value) ? this.value.get(key) : undefined, key, this);
   }
 
   at(...keys: string[]): Input {
@@ -44,7 +53,7 @@ export class Input {
   /** The list's items; none if it is not a list. */
   get items(): Input[] {
     if (!Array.isArray(this.value)) return [];
-    return this.value.map((item, index) => new Input(item, `${this.path}[${index}]`));
+    return this.value.map((item, index) => new Input(item, index, this));
   }
 
   object(): JsonObject {

@@ -13,10 +13,18 @@ export class JsonNumber {
 export type JsonObject = Map<string, Json>;
 export type Json = null | boolean | string | JsonNumber | Json[] | JsonObject;
 
+const code = (text: string): number => text.charCodeAt(0);
+const QUOTE = code('"');
+const COMMA = code(",");
+const COLON = code(":");
+const [OPEN_LIST, CLOSE_LIST] = [code("["), code("]")];
+const [OPEN_OBJECT, CLOSE_OBJECT] = [code("{"), code("}")];
+const END = -1;
+
 /** Bounds memory: `{},` is three bytes of input and some hundreds on the heap. */
 const MAX_CONTAINERS = 1_000_000;
 const NUMBER = /-?(?:0|[1-9]\d*)(?:\.\d+)?(?:[eE][+-]?\d+)?/y;
-const LITERALS = [true, false, null];
+const LITERALS = new Map<number, boolean | null>([true, false, null].map((word) => [code(`${word}`), word]));
 /** A string that is its own value: it has no escape, control character or surrogate. */
 const PLAIN_STRING = /"[ !#-[\]-\ud7ff]*"/y;
 /** A slice keeps its whole text in memory, so strings are sliced only out of a short one. */
@@ -48,44 +56,47 @@ class Parser {
 
   document(): Json {
     const value = this.value(1);
-    if (this.peek() !== undefined) this.fail("the end");
+    if (this.peek() !== END) this.fail("the end");
     return value;
   }
 
   private value(depth: number): Json {
     const next = this.peek();
-    if (next === '"') return this.string();
-    if (next === "[") {
+    if (next === QUOTE) return this.string();
+    if (next === OPEN_LIST) {
       const list: Json[] = [];
-      for (let more = this.open("]", depth); more; more = this.next("]")) list.push(this.value(depth + 1));
+      for (let more = this.open(CLOSE_LIST, depth); more; more = this.next(CLOSE_LIST))
+        list.push(this.value(depth + 1));
       return list;
     }
-    if (next === "{") {
+    if (next === OPEN_OBJECT) {
       const object: JsonObject = new Map();
-      for (let more = this.open("}", depth); more; more = this.next("}")) {
-        if (this.peek() !== '"') this.fail("a key in double quotes");
+      for (let more = this.open(CLOSE_OBJECT, depth); more; more = this.next(CLOSE_OBJECT)) {
+        if (this.peek() !== QUOTE) this.fail("a key in double quotes");
         const key = this.string();
-        if (!this.take(":")) this.fail('":"');
+        if (!this.take(COLON)) this.fail('":"');
         object.set(key, this.value(depth + 1));
       }
       return object;
     }
-    return this.scalar();
+    const literal = LITERALS.get(next);
+    if (literal === undefined) return this.number();
+    const word = String(literal);
+    if (!this.text.startsWith(word, this.at)) this.fail("a value");
+    this.at += word.length;
+    return literal;
   }
 
-  private scalar(): Json {
-    NUMBER.lastIndex = this.at;
-    const digits = NUMBER.exec(this.text)?.[0];
-    const value = digits
-      ? new JsonNumber(digits)
-      : LITERALS.find((word) => this.text.startsWith(`${word}`, this.at));
-    if (value === undefined) this.fail("a value");
-    this.at += (digits ?? `${value}`).length;
-    return value;
+  private number(): JsonNumber {
+    const { text, at } = this;
+    NUMBER.lastIndex = at;
+    if (!NUMBER.test(text)) this.fail("a value");
+    this.at = NUMBER.lastIndex;
+    return new JsonNumber(text.slice(at, this.at));
   }
 
   /** Enters a list or an object. False if it is empty. */
-  private open(close: string, depth: number): boolean {
+  private open(close: number, depth: number): boolean {
     const { maxDepth = limits.jsonDepth, maxContainers = MAX_CONTAINERS } = this.options;
     if (depth > maxDepth) throw overLimit(this.field, `is nested over ${maxDepth} deep`);
     if (++this.tally.containers > maxContainers) {
@@ -96,8 +107,8 @@ class Parser {
   }
 
   /** Whether another member follows. */
-  private next(close: string): boolean {
-    return this.take(",") || (!this.take(close) && this.fail(`"," or "${close}"`));
+  private next(close: number): boolean {
+    return this.take(COMMA) || (!this.take(close) && this.fail(`"," or "${String.fromCharCode(close)}"`));
   }
 
   private string(): string {
@@ -124,14 +135,16 @@ class Parser {
     return value.toWellFormed();
   }
 
-  private peek(): string | undefined {
-    for (; ; this.at++) {
-      const next = this.text[this.at];
-      if (next !== " " && next !== "\n" && next !== "\r" && next !== "\t") return next;
+  /** The code of the next character other than a space, a tab or a line break. */
+  private peek(): number {
+    for (; this.at < this.text.length; this.at++) {
+      const next = this.text.charCodeAt(this.at);
+      if (next !== 0x20 && next !== 0x09 && next !== 0x0a && next !== 0x0d) return next;
     }
+    return END;
   }
 
-  private take(character: string): boolean {
+  private take(character: number): boolean {
     if (this.peek() !== character) return false;
     this.at++;
     return true;

@@ -111,10 +111,10 @@ async function readChain(
   const limit = pageSize(request.limit, 1000, limits.messagesPerRequest);
   const held = head.replies.length > 0 ? await finishedPart(tree, leaf) : [leaf?.slot ?? 0, leaf?.depth ?? 0];
   const response = create(GetChainResponseSchema, {
-    ...position(head),
     chainLength: leaf?.depth,
     cursor: tokenOf(checkpointOf(head), head.version, ...held),
     openToolCalls: leaf?.tools && !before ? await new ToolLog(tree, leaf.tools).newestOpen() : [],
+    ...position(head),
   });
   const used = response.openToolCalls.length > 0 ? encode(GetChainResponseSchema, response).length : 0;
 

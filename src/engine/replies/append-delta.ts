@@ -121,10 +121,11 @@ export function prepareDelta(
   const address = addressOf(caller, request.conversationId);
   checkDeltaRequest(request);
   const { providerEvents } = request;
-  const events = providerEvents && parseEvents(providerEvents.format, providerEvents.events);
   return {
     address,
     async decide(tx) {
+      // Parsed here, because parsed events are large and would otherwise be held until their commit is on disk.
+      const events = providerEvents && parseEvents(providerEvents.format, providerEvents.events);
       const draft = new Draft(tx.attempt, copyHead(requireHead(caller, address, tx.head)), tx.batch);
       checkPreconditions(draft.head, request);
       const reply = draft.head.replies.find(({ id }) => id === request.messageId);

@@ -8,18 +8,21 @@ type Edit = [kind: "set" | "append" | "push", path: Path, value: string];
 
 /** The changes at one path, in the order in which they apply. */
 interface Node {
-  json?: string;
-  text?: string;
-  items?: string[];
-  children?: Map<string | number, Node>;
+  /** Gives the JSON that was set. Most events set the same few values again, so only the last is written. */
+  json: (() => string) | undefined;
+  text: string | undefined;
+  items: string[] | undefined;
+  children: Map<string | number, Node> | undefined;
 }
+
+const newNode = (): Node => ({ json: undefined, text: undefined, items: undefined, children: undefined });
 
 /**
  * Changes to a JSON value that need not be at hand. Each batch of a stream's events gives one patch, and all
  * of them in order give the response. Changes to the same place combine, so a patch is no larger than its effect.
  */
 export class Patch {
-  readonly #root: Node = {};
+  readonly #root = newNode();
 
   /** Combines encoded patches, oldest first. */
   static of(encoded: readonly string[]): Patch {
@@ -28,9 +31,9 @@ export class Patch {
     return patch;
   }
 
-  /** Replaces what is at `path`. Undefined changes nothing. */
+  /** Replaces what is at `path` by a value that must not change afterwards. Undefined changes nothing. */
   set(path: Path, value: Json | undefined): void {
-    if (value !== undefined) this.#edit("set", path, stringifyJson(value));
+    if (value !== undefined) this.#replace(path, () => stringifyJson(value));
   }
 
   /** Sets each member of an object that is not null, except those named. */
@@ -52,7 +55,7 @@ export class Patch {
 
   /** Empty if it changes nothing. */
   encode(): string {
-    const edits = [...editsOf(this.#root, [])];
+    const edits = editsOf(this.#root, [], []);
     return edits.length > 0 ? JSON.stringify(edits) : "";
   }
 
@@ -62,31 +65,41 @@ export class Patch {
     return applied(this.#root, null, (json) => parseJson(json, "provider_events", options));
   }
 
-  #edit(...[kind, path, value]: Edit): void {
-    let node = this.#root;
-    for (const key of path) {
-      node.children ??= new Map();
-      const child = node.children.get(key) ?? {};
-      node.children.set(key, child);
-      node = child;
-    }
-    if (kind === "set")
-      Object.assign(node, { json: value, text: undefined, items: undefined, children: undefined });
+  #edit(kind: Edit[0], path: Path, value: string): void {
+    const node = this.#at(path);
+    if (kind === "set") this.#replace(path, () => value);
     else if (kind === "append") node.text = (node.text ?? "") + value;
     else if (node.items) node.items.push(value);
     else node.items = [value];
   }
+
+  #replace(path: Path, json: () => string): void {
+    const node = this.#at(path);
+    node.json = json;
+    node.text = node.items = node.children = undefined;
+  }
+
+  #at(path: Path): Node {
+    let node = this.#root;
+    for (const key of path) {
+      node.children ??= new Map();
+      if (!node.children.has(key)) node.children.set(key, newNode());
+      node = node.children.get(key) as Node;
+    }
+    return node;
+  }
 }
 
-function* editsOf({ json, text, items = [], children }: Node, path: Path): Iterable<Edit> {
-  if (json !== undefined) yield ["set", path, json];
-  if (text !== undefined) yield ["append", path, text];
-  for (const item of items) yield ["push", path, item];
-  for (const [key, child] of children ?? []) yield* editsOf(child, [...path, key]);
+function editsOf({ json, text, items = [], children }: Node, path: Path, edits: Edit[]): Edit[] {
+  if (json) edits.push(["set", path, json()]);
+  if (text !== undefined) edits.push(["append", path, text]);
+  for (const item of items) edits.push(["push", path, item]);
+  for (const [key, child] of children ?? []) editsOf(child, [...path, key], edits);
+  return edits;
 }
 
 function applied({ json, text, items, children }: Node, before: Json, parse: (json: string) => Json): Json {
-  let value = json === undefined ? before : parse(json);
+  let value = json ? parse(json()) : before;
   if (text !== undefined) value = (typeof value === "string" ? value : "") + text;
   if (items) value = [...(Array.isArray(value) ? value : []), ...items.map(parse)];
   if (!children) return value;
