@@ -8,7 +8,7 @@ import { createEngine } from "../../../src/engine/index.js";
 import { backendOf } from "../../../src/storage/backend-of.js";
 import { ledgerKeys } from "../../../src/storage/layout.js";
 import { collect, sending } from "../../behaviour/calls.js";
-import { assistant, range, talk } from "../../behaviour/messages.js";
+import { assistant, range, result, talk } from "../../behaviour/messages.js";
 import { HOUR, ownWorld } from "../../behaviour/world.js";
 import { connectTo } from "../../server/support.js";
 import { Random, seeds } from "../../support/random.js";
@@ -30,6 +30,38 @@ test("an append without usage leaves nothing in the ledger, and a report writes 
   expect((await allKeys(keyv)).filter(isEntry)).toHaveLength(1);
   await api.sweep({});
   expect((await allKeys(keyv)).filter(isEntry)).toEqual([]);
+});
+
+test("the writes of one commit share an entry, but for one that is refused or is another owner's", async () => {
+  const { api, chat, keyv } = await ownWorld({ search: "off" });
+  await chat.add(talk("u"), { create: { userId: "ann" } });
+  const backend = backendOf(keyv);
+  const commit = backend.commit.bind(backend);
+  const queued = [];
+  const commits = vi.spyOn(backend, "commit").mockImplementationOnce(async (first) => {
+    const writes = [
+      () => chat.add([answer(1n)]),
+      () => chat.add([answer(2n), result("no call")]).catch(() => "refused"),
+      () => chat.add([answer(4n, { model: "other" })]),
+      () => chat.set({ userId: "bob" }),
+      () => chat.add([answer(8n)]),
+      () => chat.add([answer(16n)]),
+    ];
+    for (const write of writes) {
+      queued.push(write());
+      // Calls on one connection are taken in order, so the write is in its queue once this is answered.
+      await chat.chain();
+    }
+    return commit(first);
+  });
+  await chat.add(talk("held"));
+  expect(await Promise.all(queued)).toContain("refused");
+  expect(commits).toHaveBeenCalledTimes(2);
+  expect((await allKeys(keyv)).filter(isEntry)).toHaveLength(2);
+  const spent = () => Promise.all(["ann", "bob"].map((userId) => tokens(api, { userId })));
+  expect(await spent()).toEqual([5n, 24n]);
+  await api.sweep({});
+  expect(await spent()).toEqual([5n, 24n]);
 });
 
 test.each(["sweep", "purge"])(
