@@ -31,7 +31,7 @@ export class Feed {
   constructor(
     readonly services: Services,
     readonly address: Address,
-    private readonly wakeAll: () => void,
+    private readonly wake: (onlyDeltas: boolean) => void,
   ) {}
 
   /** Resolves after a read that began after this call. Reads run one at a time, so that they cannot arrive out of order. */
@@ -69,7 +69,7 @@ export class Feed {
     } catch (error) {
       if (hasReason(error, ErrorReason.DATA_LOSS)) {
         this.damage = error;
-        this.wakeAll();
+        this.wake(false);
       }
       throw error;
     }
@@ -77,9 +77,10 @@ export class Feed {
 
   #take(loaded: Loaded<Head> | undefined, written?: WriteBatch): void {
     if (sameRevision(loaded?.revision, this.loaded?.revision)) return;
+    const onlyDeltas = written !== undefined && loaded?.value.nonces[0] === this.loaded?.value.nonces[0];
     this.loaded = loaded;
     this.written = written;
-    this.wakeAll();
+    this.wake(onlyDeltas);
   }
 }
 
@@ -97,7 +98,8 @@ export class Feeds {
   join(address: Address, signal: AbortSignal): { feed: Feed; waiter: Waiter } {
     const { key } = address;
     const waiter = this.subscribers.join(key, signal, () => this.#feeds.delete(key));
-    const feed = this.#feeds.get(key) ?? new Feed(this.services, address, () => this.subscribers.wake(key));
+    const wake = (onlyDeltas: boolean) => this.subscribers.wake(key, onlyDeltas);
+    const feed = this.#feeds.get(key) ?? new Feed(this.services, address, wake);
     this.#feeds.set(key, feed);
     return { feed, waiter };
   }

@@ -181,6 +181,7 @@ export async function* subscribe(
   if (request.cursor && request.fromBeginning) throw bothGiven("from_beginning", "cursor");
   const cursor = request.cursor ? parseCursor(request.cursor) : undefined;
   const { feed, waiter } = parts.feeds.join(address, signal);
+  waiter.skipsDeltas = request.skipDeltas;
   try {
     await feed.refresh();
     const head = feed.loaded && requireHead(caller, address, feed.loaded.value);

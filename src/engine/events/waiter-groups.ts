@@ -20,8 +20,8 @@ export class WaiterGroups {
     return waiter;
   }
 
-  wake(key: string): void {
-    for (const waiter of this.#byKey.get(key) ?? []) waiter.wake();
+  wake(key: string, onlyDeltas = false): void {
+    for (const waiter of this.#byKey.get(key) ?? []) if (!onlyDeltas || !waiter.skipsDeltas) waiter.wake();
   }
 
   *all(): Generator<Waiter> {

@@ -6,6 +6,8 @@ import { TurnstoreError } from "../../domain/errors.js";
  * a stalled reader costs no memory.
  */
 export class Waiter {
+  /** A commit of deltas alone does not wake it. */
+  skipsDeltas = false;
   #woken = false;
   #closed = false;
   #resume: (() => void) | undefined;
