@@ -1,5 +1,4 @@
-import type { DescMessage } from "@bufbuild/protobuf";
-import { type Message, MessageSchema, type Part, PartSchema } from "../common/api.js";
+import type { Message, Part } from "../common/api.js";
 
 /** A deep copy of messages. Far quicker than `structuredClone`, which also copies every string. */
 export function copy<T>(value: T): T {
@@ -14,33 +13,46 @@ export function copy<T>(value: T): T {
   return result;
 }
 
-const nestedFields = ({ members }: DescMessage, ...others: string[]) =>
-  members
-    .filter(
-      (member) => member.kind === "field" && member.fieldKind !== "scalar" && member.fieldKind !== "enum",
-    )
-    .map(({ localName }) => localName)
-    .filter((name) => !others.includes(name));
-
-const inMessage = [...nestedFields(MessageSchema, "parts", "createTime"), "$unknown"];
-const inPart = [...nestedFields(PartSchema), "$unknown"];
-
-function copyFields(target: Record<string, unknown>, names: string[]): void {
-  for (const name of names) if (target[name] !== undefined) target[name] = copy(target[name]);
-}
-
 function copyPart(part: Part): Part {
-  const result = { ...part };
-  result.kind = typeof part.kind.value === "string" ? { ...part.kind } : copy(part.kind);
-  copyFields(result, inPart);
+  const { kind } = part;
+  const result: Part = {
+    $typeName: part.$typeName,
+    kind: kind.case === "text" ? { case: kind.case, value: kind.value } : copy(kind),
+    signature: part.signature,
+    signatureFormat: part.signatureFormat,
+    embeddedAttachments: part.embeddedAttachments.map(copy),
+  };
+  if (part.providerFields) result.providerFields = copy(part.providerFields);
+  if (part.$unknown) result.$unknown = copy(part.$unknown);
   return result;
 }
 
-/** Like `copy`, but faster, because V8 sees only one object shape at each spread. It dominates cached reads. */
+/** Like `copy`, but several times as fast, because the fields are spelt out. It dominates cached reads. */
 export function copyMessage(message: Message): Message {
-  const result = { ...message };
-  result.parts = message.parts.map(copyPart);
+  const result: Message = {
+    $typeName: message.$typeName,
+    id: message.id,
+    seq: message.seq,
+    parentId: message.parentId,
+    role: message.role,
+    parts: message.parts.map(copyPart),
+    status: message.status,
+    sidechain: message.sidechain,
+    agentId: message.agentId,
+    groupId: message.groupId,
+    model: message.model,
+    finishReason: message.finishReason,
+    metadataJson: message.metadataJson,
+    newRoot: message.newRoot,
+    nextDeltaIndex: message.nextDeltaIndex,
+    labels: { ...message.labels },
+    redacted: message.redacted,
+    embeddedAttachments: message.embeddedAttachments.map(copy),
+  };
   if (message.createTime) result.createTime = { ...message.createTime };
-  copyFields(result, inMessage);
+  if (message.usage) result.usage = copy(message.usage);
+  if (message.providerFields) result.providerFields = copy(message.providerFields);
+  if (message.redactTime) result.redactTime = copy(message.redactTime);
+  if (message.$unknown) result.$unknown = copy(message.$unknown);
   return result;
 }

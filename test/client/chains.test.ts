@@ -1,10 +1,35 @@
+import { isDeepStrictEqual } from "node:util";
+import { fromBinary, toBinary } from "@bufbuild/protobuf";
+import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { copyMessage } from "../../src/client/copy.js";
 import { ErrorReason, IfBusy, MessageStatus, Role, textOf, userMessage } from "../../src/client/node.js";
+import { MessageSchema } from "../../src/common/api.js";
+import { messagesOf } from "../support/arbitrary.js";
 import { seeded } from "./proxy.js";
 import { collect, failure, freshId, until, useServer } from "./support.js";
 
 const shared = useServer();
 const numbered = (count, text = "") => Array.from({ length: count }, (_, n) => userMessage(`${n}${text}`));
+
+const objectsIn = (value) =>
+  typeof value !== "object"
+    ? []
+    : [value, ...(ArrayBuffer.isView(value) ? [] : Object.values(value)).flatMap(objectsIn)];
+
+test("the copy of a cached message has every field, unknown ones too, and shares no object", () => {
+  fc.assert(
+    fc.property(messagesOf(MessageSchema), (random) => {
+      const message = fromBinary(MessageSchema, toBinary(MessageSchema, random));
+      for (const each of [message, ...message.parts])
+        each.$unknown = [{ no: 99, wireType: 0, data: new Uint8Array([1]) }];
+      const copied = copyMessage(message);
+      const originals = new Set(objectsIn(message));
+      return isDeepStrictEqual(copied, message) && !objectsIn(copied).some((each) => originals.has(each));
+    }),
+    { seed: 1, numRuns: 100 },
+  );
+});
 
 /** Each call makes one random change of a kind that moves or alters a chain. */
 function randomWriter(seed, conversationId) {
