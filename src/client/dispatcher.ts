@@ -4,6 +4,7 @@ import { Backoff, sleep } from "./backoff.js";
 import type { Attempt, Channel, HeaderMap } from "./channel.js";
 import { aborted, clientClosed, hasReason, invalid, isTransient } from "./errors.js";
 import type { CallOptions, TurnstoreOptions } from "./options.js";
+import { SendWindow } from "./send-window.js";
 
 /** Aborts when the caller's signal does, when the timeout passes, or when the client closes. */
 export interface AbortScope {
@@ -17,6 +18,7 @@ const longestTimerMs = 2 ** 31 - 1;
 export class Dispatcher {
   readonly address: string;
   readonly retryMs: number;
+  readonly deltaWindow = new SendWindow();
   readonly #channel: Channel;
   readonly #token: TurnstoreOptions["token"];
   readonly #scopes = new Set<AbortScope>();

@@ -21,6 +21,7 @@ import { aborted, hasReason, invalid, TurnstoreError, unless } from "./errors.js
 import { EventLog } from "./event-log.js";
 import { readChain } from "./history.js";
 import { Lease } from "./lease.js";
+import type { SendWindow } from "./send-window.js";
 
 export type FinishInit = MessageInitShape<typeof FinishSchema>;
 
@@ -44,6 +45,7 @@ export class ReplySender {
   readonly log: DeltaLog;
   readonly #lease: Lease;
   readonly #batchMs: number;
+  readonly #window: SendWindow;
   readonly #stopped = new AbortController();
   readonly #finishing = new AbortController();
   readonly #detach: () => void;
@@ -78,6 +80,7 @@ export class ReplySender {
     this.log = new DeltaLog(request.reply?.parts ?? []);
     this.#model = request.reply?.model ?? "";
     this.#batchMs = batchMs;
+    this.#window = dispatcher.deltaWindow;
     const renew = () => this.#send(0);
     this.#lease =
       typeof lease === "number"
@@ -223,10 +226,13 @@ export class ReplySender {
   /** One batch is in flight at a time. What is written meanwhile makes up the next. */
   #keepPumping(): void {
     if (this.#pump || this.#finished || this.#broken || this.#acknowledged >= this.#length) return;
+    const send = async () => {
+      if (!this.#finished && !this.#broken) await this.#sendBatch();
+    };
     const pump = async () => {
       const wait = this.#sentAt + this.#batchMs - performance.now();
       await (wait > 0 ? sleep(wait, this.#finishing.signal) : undefined);
-      if (!this.#finished && !this.#broken) await this.#sendBatch();
+      await this.#window.run(send, this.#finishing.signal);
     };
     this.#pump = pump()
       .catch((error: unknown) => this.#giveUp(error))

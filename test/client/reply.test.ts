@@ -347,6 +347,37 @@ describe("a reply", () => {
   });
 });
 
+test("while the server is slow, 128 batches are in flight, and the other replies' batches grow", async () => {
+  const sent = [];
+  let release: () => void;
+  const released = new Promise<void>((resolve) => {
+    release = resolve;
+  });
+  const holdBatches = (next) => async (call) => {
+    if (call.method.name === "AppendDelta" && call.message.deltas.length > 0 && !call.message.finish) {
+      sent.push(call.message.deltas.map(({ change }) => change.value).join(""));
+      await released;
+    }
+    return next(call);
+  };
+  const transport = createConnectTransport({ baseUrl: shared.server.url, interceptors: [holdBatches] });
+  const client = shared.connect({ transport });
+  const ids = Array.from({ length: 132 }, freshId);
+  const replies = await Promise.all(ids.map((conversationId) => client.startReply({ conversationId })));
+  for (const reply of replies) reply.text("a");
+  await until(() => sent.length >= 128);
+  for (const reply of replies.slice(128)) reply.text("b");
+  // Finishing does not wait for a turn.
+  await replies.pop().finish();
+  expect(sent).toEqual(Array(128).fill("a"));
+
+  release();
+  await Promise.all(replies.map((reply) => reply.flush()));
+  expect(sent.slice(128)).toEqual(["ab", "ab", "ab"]);
+  await Promise.all(replies.map((reply) => reply.finish()));
+  expect((await Promise.all(ids.map(shared.texts))).flat()).toEqual([...sent, "ab"]);
+});
+
 describe("a run", () => {
   test("holds the conversation through replies and tools", async () => {
     const conversationId = freshId();
