@@ -1,8 +1,8 @@
-import { setFlagsFromString } from "node:v8";
 import { Option } from "commander";
 import type { RunningServer } from "../server/index.js";
 import { parseAs, type Setting, type Settings, settingEntries, variableOf } from "../server/settings.js";
 import type { CliCommand } from "./cli-command.js";
+import { tuneMemory } from "./memory.js";
 import { type Io, oneLine } from "./terminal.js";
 
 const stopSignals = ["SIGINT", "SIGTERM"] as const;
@@ -33,16 +33,6 @@ export function addServeCommand(program: CliCommand, io: Io): void {
       await stopped;
       await server.close();
     });
-}
-
-/** These settings are process-wide, so only the command applies them, not an embedded server. */
-function tuneMemory(): void {
-  // On a large machine V8 lets the heap reach four times what is alive before it collects.
-  setFlagsFromString("--heap-growing-percent=50");
-  // Requests that wait for a commit look long-lived to V8, which would then allocate all later ones in old space.
-  setFlagsFromString("--no-allocation-site-pretenuring");
-  // Two appends use up the default pool.
-  Buffer.poolSize = Math.max(Buffer.poolSize, 64 * 1024);
 }
 
 function optionOf({ flag, kind, help, fallback }: Setting): Option {

@@ -9,7 +9,7 @@ type Cached = MessageRecord | Uint8Array;
 
 /** Room for a record's objects, and for a message once it is decoded as well. */
 const sizeOf = (cached: Cached): number =>
-  400 + (cached instanceof MessageRecord ? 2 * cached.payload.length : cached.length);
+  cached instanceof MessageRecord ? 1024 + 2 * cached.payload.length : 400 + cached.length;
 
 const READ_TREES = 4096;
 /** About what a short conversation takes in the cache. */

@@ -13,6 +13,8 @@ export function connect(path: string): Connection {
   const worker = new Worker(new URL("./sqlite-worker.js", import.meta.url), {
     workerData: path,
     execArgv: [],
+    // It only passes statements on, and V8 would let its garbage grow to tens of megabytes.
+    resourceLimits: { maxYoungGenerationSizeMb: 2 },
   });
   let failure: unknown;
   worker.on("error", (error) => {
