@@ -26,5 +26,5 @@ export const sameParts = (a: readonly Part[], b: readonly Part[]): boolean =>
 
 /** A message's text parts, joined. */
 export function textOf({ parts }: { parts: readonly Part[] }): string {
-  return parts.map((part) => (part.kind.case === "text" ? part.kind.value : "")).join("");
+  return parts.reduce((text, { kind }) => (kind.case === "text" ? text + kind.value : text), "");
 }

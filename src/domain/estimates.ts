@@ -31,7 +31,9 @@ export function withEstimate(prices: PriceList, model: string, usage: Usage, tim
   const estimatedCostNanoUsd = usage.costNanoUsd
     ? undefined
     : (usage.estimatedCostNanoUsd ?? estimate(prices, model, usage, timeMs, 1));
-  return estimatedCostNanoUsd === usage.estimatedCostNanoUsd ? usage : { ...usage, estimatedCostNanoUsd };
+  if (estimatedCostNanoUsd === usage.estimatedCostNanoUsd) return usage;
+  // V8 is many times slower to add a field after a spread.
+  return Object.assign({}, usage, { estimatedCostNanoUsd });
 }
 
 /** Prices sums that have neither a cost nor an estimate, such as those of format 1. */
