@@ -18,6 +18,9 @@ const POLLED_AT_ONCE = 500;
 const isLater = (a: Loaded<Head> | undefined, b: Loaded<Head> | undefined): boolean =>
   a !== undefined && a.value.uid === b?.value.uid && a.value.commits > b.value.commits;
 
+const isSameVersion = (a: Head | undefined, b: Head | undefined): boolean =>
+  a?.version === b?.version && a?.nonces[0] === b?.nonces[0];
+
 /** The latest known head of one conversation, shared by all its subscribers in this process. */
 export class Feed {
   loaded: Loaded<Head> | undefined;
@@ -77,7 +80,7 @@ export class Feed {
 
   #take(loaded: Loaded<Head> | undefined, written?: WriteBatch): void {
     if (sameRevision(loaded?.revision, this.loaded?.revision)) return;
-    const onlyDeltas = written !== undefined && loaded?.value.nonces[0] === this.loaded?.value.nonces[0];
+    const onlyDeltas = written !== undefined && isSameVersion(loaded?.value, this.loaded?.value);
     this.loaded = loaded;
     this.written = written;
     this.wake(onlyDeltas);
