@@ -1,5 +1,6 @@
 // LangGraph hands over its whole list of messages at every step. These classes find which are stored already.
 import { LRUCache } from "lru-cache";
+import { KnownDocuments } from "./guard.js";
 
 /** What a message of the graph is recognized by. */
 export interface Identity {
@@ -23,6 +24,7 @@ export class KnownMessages {
   uid = "";
   /** The namespaces in which a checkpoint has been read. */
   readonly namespaces = new Set<string>();
+  readonly documents = new KnownDocuments();
   readonly #byId = new Map<string, Place>();
   readonly #byFingerprint = new Map<string, Set<string>>();
   readonly #messageIds = new Set<string>();
@@ -92,7 +94,7 @@ export class KnownThreads {
     known.uid ||= uid ?? "";
     // An entry is measured only when it is added.
     this.#threads.delete(threadId);
-    const size = Math.min(known.size + LEAST_PER_THREAD, MOST_MESSAGES / 2);
+    const size = Math.min(known.size + known.documents.size + LEAST_PER_THREAD, MOST_MESSAGES / 2);
     this.#threads.set(threadId, known, { size });
     return known;
   }

@@ -17,5 +17,8 @@ export const writesKey = keysUnder("w");
 /** The namespace's labels, an empty segment, the item's key. */
 export const itemKey = keysUnder("s");
 
+/** An empty document whose version orders checkpoints and prunes. */
+export const GUARD_KEY = "langgraph/g";
+
 /** What the key was made from. */
 export const segmentsOf = (key: string): string[] => key.split("/").slice(2).map(decodeURIComponent);

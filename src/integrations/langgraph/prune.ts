@@ -1,12 +1,14 @@
 import { limits } from "../../common/limits.js";
-import { segmentsOf, valueKey, writesKey } from "./layout.js";
-import { collect, type Entry, type ThreadReader, valueKeysOf } from "./reader.js";
+import { guardWrite, isOvertaken } from "./guard.js";
+import { checkpointKey, segmentsOf, valueKey, writesKey } from "./layout.js";
+import { collect, type Entry, replayedBy, type ThreadReader, valueKeysOf } from "./reader.js";
+
+const MOST_ATTEMPTS = 50;
 
 /** A checkpoint and the ancestors whose writes its delta channels replay. */
 async function neededFor(reader: ThreadReader, latest: Entry): Promise<Entry[]> {
   const needed = [latest];
-  const counted = Object.keys(latest.metadata.counters_since_delta_snapshot ?? {});
-  let channels = counted.filter((channel) => channel in latest.checkpoint.channel_versions);
+  let channels = replayedBy(latest);
   if (channels.length === 0) return needed;
   for await (const ancestor of reader.ancestors(latest, channels)) {
     needed.push(ancestor);
@@ -16,30 +18,52 @@ async function neededFor(reader: ThreadReader, latest: Entry): Promise<Entry[]> 
   return needed;
 }
 
-/** Deletes all but the latest checkpoint of each namespace, with the values and writes of those alone. */
-export async function keepLatest(reader: ThreadReader): Promise<void> {
+/** The keys to delete, checkpoints first. `listed` gathers the checkpoints of all attempts. */
+async function unusedKeys(reader: ThreadReader, listed: Set<string>): Promise<string[]> {
   const keysUnder = async (prefix: string) =>
     (await collect(reader.documents.list({ prefix, keysOnly: true, pageSize: 1000 }))).map(({ key }) => key);
-  // These are listed before the checkpoints, so that a run from the latest one loses nothing.
   const [values, writes] = await Promise.all([keysUnder(valueKey("")), keysUnder(writesKey(""))]);
   const entries = await collect(reader.entries());
+  for (const { key } of entries) listed.add(key);
 
   const latest = new Map(entries.toReversed().map((entry) => [entry.namespace, entry]));
   const kept = new Set<string>();
+  const oldestKept = new Map<string, string>();
   for (const each of latest.values()) {
     for (const entry of await neededFor(reader, each)) {
-      kept.add(entry.key).add(writesKey(entry.namespace, entry.id));
+      kept.add(entry.key);
+      oldestKept.set(entry.namespace, entry.id);
       for (const [, key] of valueKeysOf(entry)) kept.add(key);
     }
   }
   const isOutdated = (key: string) => {
     const [namespace = "", id = ""] = segmentsOf(key);
-    // Writes can arrive before their checkpoint.
-    return !kept.has(writesKey(namespace, id)) && id < (latest.get(namespace)?.id ?? "");
+    const checkpoint = checkpointKey(namespace, id);
+    // Writes can arrive before their checkpoint, which may be the child of any that is kept.
+    return listed.has(checkpoint) ? !kept.has(checkpoint) : id < (oldestKept.get(namespace) ?? "");
   };
   const unused = [...entries.map(({ key }) => key), ...values].filter((key) => !kept.has(key));
-  const deletes = [...unused, ...writes.filter(isOutdated)].map((key) => ({ delete: key }));
-  for (let at = 0; at < deletes.length; at += limits.documentsPerRequest) {
-    await reader.documents.write(deletes.slice(at, at + limits.documentsPerRequest), { mustExist: true });
+  return [...unused, ...writes.filter(isOutdated)];
+}
+
+/** Deletes all but the latest checkpoint of each namespace, with the values and writes of those alone. */
+export async function keepLatest(reader: ThreadReader): Promise<void> {
+  const listed = new Set<string>();
+  for (let attempt = 0; attempt < MOST_ATTEMPTS; attempt++) {
+    await reader.look([]);
+    let { guard } = reader.seen;
+    const deletes = (await unusedKeys(reader, listed)).map((key) => ({ delete: key }));
+    try {
+      while (deletes.length > 0) {
+        const writes = [guardWrite(guard), ...deletes.splice(0, limits.documentsPerRequest - 1)];
+        guard = (await reader.documents.write(writes, { mustExist: true })).version;
+      }
+      return;
+    } catch (error) {
+      if (!isOvertaken(error)) throw error;
+    }
   }
+  throw new Error(
+    `Thread ${JSON.stringify(reader.threadId)} got a new checkpoint during each of ${MOST_ATTEMPTS} attempts to prune it. Prune it again when its runs have ended`,
+  );
 }

@@ -11,8 +11,9 @@ import {
 } from "@langchain/langgraph-checkpoint";
 import type { Document, Documents, Turnstore } from "../../client/index.js";
 import { Chains } from "./chains.js";
+import type { Seen } from "./guard.js";
 import type { KnownMessages } from "./known-messages.js";
-import { checkpointKey, segmentsOf, valueKey, writesKey } from "./layout.js";
+import { checkpointKey, GUARD_KEY, segmentsOf, valueKey, writesKey } from "./layout.js";
 import { fromStored, identityOf } from "./messages.js";
 import {
   type CheckpointRecord,
@@ -50,6 +51,12 @@ export const valueKeysOf = ({ namespace, checkpoint }: Entry): [channel: string,
     valueKey(namespace, channel, version),
   ]);
 
+/** The delta channels that a checkpoint rebuilds from its ancestors' writes. */
+export const replayedBy = ({ checkpoint, metadata }: Entry): string[] =>
+  Object.keys(metadata.counters_since_delta_snapshot ?? {}).filter((channel) =>
+    Object.hasOwn(checkpoint.channel_versions, channel),
+  );
+
 const isOwn = ({ metadataJson }: Document): boolean =>
   (JSON.parse(metadataJson || "{}") as Encoding).language === LANGUAGE;
 
@@ -65,17 +72,19 @@ export class ThreadReader {
   uid = "";
   /** Is told of the messages that are read. */
   known: KnownMessages | undefined;
+  /** What `look` or `load` last found. */
+  seen: Seen = { guard: 0n, keys: new Set() };
+  readonly threadId: string;
   readonly documents: Documents;
   readonly #client: Turnstore;
   readonly #serde: SerializerProtocol;
-  readonly #threadId: string;
   readonly #chains: Chains;
 
   constructor(client: Turnstore, serde: SerializerProtocol, threadId: string) {
     this.documents = client.documents({ conversationId: threadId });
     this.#client = client;
     this.#serde = serde;
-    this.#threadId = threadId;
+    this.threadId = threadId;
     this.#chains = new Chains(client, threadId);
   }
 
@@ -88,7 +97,7 @@ export class ThreadReader {
   /** The checkpoint with this id or, with none, the latest. */
   async find(namespace: string, id: string): Promise<Entry | undefined> {
     const prefix = checkpointKey(namespace, id);
-    const scope = { conversationId: this.#threadId };
+    const scope = { conversationId: this.threadId };
     const page = await this.#client.listDocuments({ scope, prefix, reverse: !id, pageSize: 1 });
     this.uid = page.uid;
     const [document] = page.documents;
@@ -121,13 +130,42 @@ export class ThreadReader {
     }
   }
 
+  /** The ancestors up to a value of each channel. It fails if they end early, which would shorten a channel. */
+  async *replay(entry: Entry, channels: readonly string[]): AsyncGenerator<Loaded, void> {
+    if (channels.length === 0) return;
+    let [last, unseeded] = [entry, channels];
+    for await (const ancestor of this.ancestors(entry, channels)) {
+      yield ancestor;
+      last = ancestor;
+      unseeded = unseeded.filter((channel) => !ancestor.values.has(channel));
+      if (unseeded.length === 0) return;
+    }
+    const lost = replayedBy(last).filter((channel) => unseeded.includes(channel));
+    if (last.parent && lost.length > 0) throw this.lostHistory(lost);
+  }
+
+  lostHistory(channels: readonly string[]): Error {
+    const names = channels.map((channel) => JSON.stringify(channel)).join(", ");
+    return new Error(
+      `DeltaChannel ${names} of thread ${JSON.stringify(this.threadId)} replays checkpoints that a prune or a deletion has removed. Go on from the thread's latest checkpoint`,
+    );
+  }
+
+  /** Fetches documents after the guard, so that its version vouches for them even if they take several pages. */
+  async look(keys: readonly string[]): Promise<Map<string, Document>> {
+    const found = await this.documents.getMany([GUARD_KEY, ...keys]);
+    this.seen = { guard: found.get(GUARD_KEY)?.version ?? 0n, keys: new Set(found.keys()) };
+    return found;
+  }
+
   /** Fetches the documents of checkpoints. One that has been deleted meanwhile is left out. */
   async load(entries: readonly Entry[], channels?: readonly string[]): Promise<Loaded[]> {
+    if (entries.length === 0) return [];
     const wanted = (entry: Entry) => valueKeysOf(entry).filter(([name]) => channels?.includes(name) ?? true);
     const valueKeys = new Set(entries.flatMap(wanted).map(([, key]) => key));
     const writes = await this.#writesOf(entries);
     // Checkpoints are deleted before their values and writes, so one that is still there was read whole.
-    const found = await this.documents.getMany([...valueKeys, ...entries.map(({ key }) => key)]);
+    const found = await this.look([...valueKeys, ...entries.map(({ key }) => key)]);
     return entries
       .filter(({ key }) => found.has(key))
       .map((entry) => {
@@ -189,11 +227,11 @@ export class ThreadReader {
         );
       }
       yield {
-        config: configOf(this.#threadId, namespace, id),
+        config: configOf(this.threadId, namespace, id),
         checkpoint,
         metadata,
         pendingWrites: await this.pendingWrites(writes),
-        ...(parent && { parentConfig: configOf(this.#threadId, namespace, parent) }),
+        ...(parent && { parentConfig: configOf(this.threadId, namespace, parent) }),
       };
     }
   }
@@ -206,7 +244,7 @@ export class ThreadReader {
   async #entryOf(document: Document): Promise<Entry> {
     if (!isOwn(document))
       throw new Error(
-        `Thread ${JSON.stringify(this.#threadId)} has the checkpoints of another language's LangGraph. Use another thread id, or read its messages with getChain`,
+        `Thread ${JSON.stringify(this.threadId)} has the checkpoints of another language's LangGraph. Use another thread id, or read its messages with getChain`,
       );
     const [namespace = "", id = ""] = segmentsOf(document.key);
     return { ...(await this.decode<CheckpointRecord>(document)), key: document.key, namespace, id };

@@ -17,9 +17,12 @@ import type { CreateSettings } from "../history.js";
 import { sameJson } from "../json.js";
 import { appendWithOrphans } from "../orphans.js";
 import { Commit } from "./commit.js";
+import { guardWrite, isOvertaken } from "./guard.js";
 import { type KnownMessages, KnownThreads } from "./known-messages.js";
+import { checkpointKey } from "./layout.js";
 import { keepLatest } from "./prune.js";
 import { collect, configOf, type Entry, ThreadReader } from "./reader.js";
+import { References } from "./references.js";
 
 export interface TurnstoreSaverOptions {
   client: Turnstore;
@@ -95,11 +98,28 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
         await this.#read(threadId, each, each === namespace ? parent : "");
     }
     const known = this.#threads.of(threadId);
-    await known.inTurn(async () => {
+    const { id, channel_values: values } = checkpoint;
+    const entry = { key: checkpointKey(namespace, id), namespace, id, checkpoint, metadata, parent };
+    const references = new References(entry, values, newVersions);
+    const store = async (guard: bigint, missing: ChannelVersions = {}) => {
       const commit = new Commit(this.serde, known, namespace);
-      await commit.addValues(checkpoint.channel_values, newVersions, this.#options.messagesKey ?? "messages");
+      await commit.addValues(values, { ...missing, ...newVersions }, this.#options.messagesKey ?? "messages");
       await commit.addCheckpoint(checkpoint, metadata, parent);
-      await this.#send(config, known, commit);
+      commit.documents.push(guardWrite(guard));
+      const version = await this.#send(config, known, commit);
+      known.documents.wrote(namespace, { guard: version, keys: references.own }, guard);
+    };
+    await known.inTurn(async () => {
+      // Each refusal means that another writer has committed, so the thread as a whole goes forward.
+      for (let held = known.documents.guardFor(namespace, references.needed); ; held = undefined) {
+        try {
+          if (held !== undefined) return await store(held);
+          const { guard, missing } = await references.check(this.#reader(threadId));
+          return await store(guard, missing);
+        } catch (error) {
+          if (!isOvertaken(error)) throw error;
+        }
+      }
     });
     return configOf(threadId, namespace, checkpoint.id);
   }
@@ -138,8 +158,11 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
     );
     const unseeded = new Map(histories);
     const reader = this.#reader(required(config, "thread_id"));
-    const target = channels.length > 0 && (await reader.find(namespaceOf(config), getCheckpointId(config)));
-    for await (const { values, writes } of target ? reader.ancestors(target, channels) : []) {
+    const id = getCheckpointId(config);
+    const target = channels.length > 0 && (await reader.find(namespaceOf(config), id));
+    // It was pruned after LangGraph had read it.
+    if (target === undefined && id) throw reader.lostHistory(channels);
+    for await (const { values, writes } of target ? reader.replay(target, channels) : []) {
       const written = await reader.pendingWrites(writes);
       for (const [channel, history] of unseeded) {
         history.writes = written.filter((write) => write[1] === channel).concat(history.writes);
@@ -148,7 +171,6 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
         history.seed = await reader.decode(seed);
         unseeded.delete(channel);
       }
-      if (unseeded.size === 0) break;
     }
     return Object.fromEntries(histories);
   }
@@ -173,15 +195,17 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
       const [tuple] = await collect(reader.tuples(entry ? [entry] : []));
       // It was pruned between the two reads.
       if (entry && !tuple) continue;
+      if (tuple) reader.known.documents.read(namespace, reader.seen);
       reader.known.namespaces.add(namespace);
       return tuple;
     }
   }
 
-  async #send(config: RunnableConfig, known: KnownMessages, commit: Commit): Promise<void> {
+  /** Returns the version of the documents that it put. */
+  async #send(config: RunnableConfig, known: KnownMessages, commit: Commit): Promise<bigint> {
     const { client, create, userId = create?.userId || config.configurable?.user_id } = this.#options;
     const { messages, documents, headId, places } = commit;
-    const { uid } = await appendWithOrphans(client, {
+    const { uid, version } = await appendWithOrphans(client, {
       conversationId: required(config, "thread_id"),
       // Spans would point at nothing in a conversation that was deleted and made again.
       expectedUid: known.uid || undefined,
@@ -192,6 +216,7 @@ export class TurnstoreSaver extends BaseCheckpointSaver {
     });
     known.uid = uid;
     for (const place of places) known.add(place);
+    return version;
   }
 
   async *#allThreads(): AsyncGenerator<ThreadReader, void> {
