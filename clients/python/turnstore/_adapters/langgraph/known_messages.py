@@ -7,6 +7,8 @@ from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
+from .guard import KnownDocuments
+
 _MOST_MESSAGES = 100_000
 _LEAST_PER_THREAD = 100
 """What a thread counts as at least, which bounds their number."""
@@ -41,6 +43,7 @@ class KnownMessages:
         """The namespaces in which a checkpoint has been read."""
         self.lock = lock
         """Held while a checkpoint is written, so that two graphs of a thread do not both store a message."""
+        self.documents = KnownDocuments()
         self.places: dict[str, Place] = {}
         self._by_fingerprint: dict[bytes, list[str]] = {}
         self._message_ids: set[str] = set()
@@ -100,7 +103,7 @@ class KnownThreads:
             if known is None or (uid is not None and known.uid not in ("", uid)):
                 known = KnownMessages(self._new_lock())
             known.uid = known.uid or uid or ""
-            size = min(len(known.places) + _LEAST_PER_THREAD, _MOST_MESSAGES // 2)
+            size = min(len(known.places) + known.documents.size + _LEAST_PER_THREAD, _MOST_MESSAGES // 2)
             self._threads[thread_id] = known, size
             self._size += size
             while self._size > _MOST_MESSAGES:

@@ -26,6 +26,8 @@ writes_key = partial(_key, "w")
 """Namespace, checkpoint id, task id, and the number of writes or a special write's negative index."""
 item_key = partial(_key, "s")
 """The namespace's labels, an empty segment, the item's key."""
+GUARD_KEY = _key("g")
+"""An empty document whose version orders checkpoints and prunes."""
 
 
 def segments_of(key: str) -> list[str]:

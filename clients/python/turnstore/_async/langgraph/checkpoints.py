@@ -21,13 +21,16 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from turnstore import v1 as pb
 from turnstore._adapters.calls import settings
 from turnstore._adapters.langgraph.commit import Commit
+from turnstore._adapters.langgraph.guard import Seen, guard_write, is_overtaken
 from turnstore._adapters.langgraph.known_messages import KnownMessages, KnownThreads
-from turnstore._errors import TurnstoreError
+from turnstore._adapters.langgraph.layout import checkpoint_key
+from turnstore._errors import ConflictError, TurnstoreError
 
 from ..client import AsyncTurnstore
 from ..orphans import append_with_orphans
 from .pruning import prune
 from .reader import BATCH, AsyncThreadReader, Entry, config_of
+from .references import AsyncReferences
 
 
 def _setting(config: RunnableConfig | None, name: str) -> str:
@@ -105,12 +108,34 @@ class AsyncCheckpoints:
         for each in {"", namespace} - self.threads.of(thread_id).namespaces:
             await self._read(thread_id, each, parent if each == namespace else "")
         known = self.threads.of(thread_id)
-        async with known.lock:
+        id, values = checkpoint["id"], checkpoint["channel_values"]
+        metadata = get_checkpoint_metadata(config, metadata)
+        entry = Entry(checkpoint_key(namespace, id), namespace, id, checkpoint, metadata, parent)
+        references = AsyncReferences(entry, values, new_versions)
+
+        async def store(guard: int, missing: ChannelVersions) -> None:
             commit = Commit(self.serde, known, namespace)
-            commit.add_values(checkpoint["channel_values"], new_versions, self.messages_key)
-            commit.add_checkpoint(checkpoint, get_checkpoint_metadata(config, metadata), parent)
-            await self._send(config, known, commit)
-        return config_of(thread_id, namespace, checkpoint["id"])
+            commit.add_values(values, {**missing, **new_versions}, self.messages_key)
+            commit.add_checkpoint(checkpoint, metadata, parent)
+            commit.request.documents.append(guard_write(guard))
+            version = await self._send(config, known, commit)
+            known.documents.wrote(namespace, Seen(version, references.own), guard)
+
+        async with known.lock:
+            held = known.documents.guard_for(namespace, references.needed)
+            # Each refusal means that another writer has committed, so the thread as a whole goes forward.
+            while True:
+                try:
+                    if held is None:
+                        reader = AsyncThreadReader(self.client, self.serde, thread_id)
+                        await store(*await references.check(reader))
+                    else:
+                        await store(held, {})
+                    return config_of(thread_id, namespace, id)
+                except ConflictError as error:
+                    if not is_overtaken(error):
+                        raise
+                    held = None
 
     async def put_writes(
         self, config: RunnableConfig, writes: Sequence[tuple[str, Any]], task_id: str, task_path: str
@@ -129,14 +154,16 @@ class AsyncCheckpoints:
         reader = AsyncThreadReader(self.client, self.serde, _required(config, "thread_id"))
         namespace, id = _setting(config, "checkpoint_ns"), _setting(config, "checkpoint_id")
         if channels and (target := await reader.find(namespace, id)):
-            async for ancestor in reader.ancestors(target, channels):
+            async for ancestor in reader.replay(target, channels):
                 written = await reader.pending_writes(ancestor)
                 for channel in unseeded:
                     histories[channel]["writes"][:0] = (write for write in written if write[1] == channel)
                     if channel in ancestor.values:
                         histories[channel]["seed"] = await reader.decode(ancestor.values[channel])
-                if not (unseeded := unseeded - ancestor.values.keys()):
-                    break
+                unseeded -= ancestor.values.keys()
+        elif channels and id:
+            # It was pruned after LangGraph had read it.
+            raise reader.lost_history(channels)
         return histories
 
     async def delete_thread(self, thread_id: str) -> None:
@@ -196,10 +223,13 @@ class AsyncCheckpoints:
             self.threads.forget(thread_id)
         reader.known = self.threads.of(thread_id, reader.uid)
         found = await reader.tuple_of(entry) if entry else None
+        if found:
+            reader.known.documents.read(namespace, reader.seen)
         reader.known.namespaces.add(namespace)
         return found
 
-    async def _send(self, config: RunnableConfig, known: KnownMessages, commit: Commit) -> None:
+    async def _send(self, config: RunnableConfig, known: KnownMessages, commit: Commit) -> int:
+        """Returns the version of the documents that it put."""
         request = commit.request
         request.conversation_id = _required(config, "thread_id")
         request.create.CopyFrom(
@@ -208,6 +238,8 @@ class AsyncCheckpoints:
         if known.uid:
             # Spans would point at nothing in a conversation that was deleted and made again.
             request.expected_uid = known.uid
-        known.uid = (await append_with_orphans(self.client, request)).uid
+        response = await append_with_orphans(self.client, request)
+        known.uid = response.uid
         for place in commit.places:
             known.add(place)
+        return response.version

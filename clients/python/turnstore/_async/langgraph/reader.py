@@ -12,8 +12,16 @@ from langgraph.checkpoint.base import CheckpointTuple, PendingWrite, writes_sort
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnstore import v1 as pb
+from turnstore._adapters.langgraph.guard import Seen
 from turnstore._adapters.langgraph.known_messages import KnownMessages, Place
-from turnstore._adapters.langgraph.layout import LANGUAGE, checkpoint_key, segments_of, value_key, writes_key
+from turnstore._adapters.langgraph.layout import (
+    GUARD_KEY,
+    LANGUAGE,
+    checkpoint_key,
+    segments_of,
+    value_key,
+    writes_key,
+)
 from turnstore._adapters.langgraph.messages import from_stored, identity_of
 from turnstore._adapters.langgraph.spans import fill_span
 
@@ -46,6 +54,10 @@ class Entry:
             if channels is None or channel in channels
         }
 
+    def replayed(self) -> set[str]:
+        """The delta channels that it rebuilds from its ancestors' writes."""
+        return set(self.value_keys(self.metadata.get("counters_since_delta_snapshot") or ()))
+
 
 def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": id}}
@@ -63,6 +75,8 @@ class AsyncThreadReader:
         """The conversation's uid as `find` last saw it."""
         self.known: KnownMessages | None = None
         """Is told of the messages that are read."""
+        self.seen = Seen(0, frozenset())
+        """What `look` or `load` last found."""
         self._serde = serde
         self._thread_id = thread_id
         self._chains = AsyncChains(client, thread_id)
@@ -109,12 +123,38 @@ class AsyncThreadReader:
                 return
             yield (of := batch[of.parent])
 
+    async def replay(self, of: Entry, channels: Collection[str]) -> AsyncGenerator[Entry, None]:
+        """The ancestors up to a value of each channel. It fails if some of that history is gone."""
+        if not (unseeded := set(channels)):
+            return
+        last = of
+        async for last in self.ancestors(of, channels):
+            yield last
+            if not (unseeded := unseeded - last.values.keys()):
+                return
+        if last.parent and (lost := unseeded & last.replayed()):
+            raise self.lost_history(lost)
+
+    def lost_history(self, channels: Collection[str]) -> LookupError:
+        return LookupError(
+            f"DeltaChannel {', '.join(map(repr, sorted(channels)))} of thread {self._thread_id!r} replays "
+            "checkpoints that a prune or a deletion has removed; go on from the thread's latest checkpoint"
+        )
+
+    async def look(self, keys: Sequence[str]) -> dict[str, pb.Document]:
+        """Fetches documents after the guard, so that its version vouches for them even over several pages."""
+        found = await self.client.get_documents(self.scope, [GUARD_KEY, *keys])
+        self.seen = Seen(found[GUARD_KEY].version if GUARD_KEY in found else 0, frozenset(found))
+        return found
+
     async def load(self, entries: Sequence[Entry], channels: Collection[str] | None = None) -> list[Entry]:
         """Fetches the documents of checkpoints. One that has been deleted meanwhile is left out."""
+        if not entries:
+            return []
         writes = await self._writes_of(entries)
         keys = {key for entry in entries for key in entry.value_keys(channels).values()}
         # Checkpoints are deleted before their values and writes, so one that is still there was read whole.
-        found = await self.client.get_documents(self.scope, [*keys, *(entry.key for entry in entries)])
+        found = await self.look([*keys, *(entry.key for entry in entries)])
         for entry in entries:
             entry.values = {
                 name: found[key] for name, key in entry.value_keys(channels).items() if key in found

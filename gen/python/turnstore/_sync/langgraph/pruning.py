@@ -6,41 +6,73 @@ from __future__ import annotations
 from collections.abc import Collection
 
 from turnstore import v1 as pb
-from turnstore._adapters.langgraph.layout import segments_of, value_key, writes_key
+from turnstore._adapters.langgraph.guard import guard_write, is_overtaken
+from turnstore._adapters.langgraph.layout import checkpoint_key, segments_of, value_key, writes_key
+from turnstore._errors import ConflictError
 
 from ..documents import DOCUMENTS_PER_REQUEST
 from .reader import ThreadReader, Entry
 
+_MOST_ATTEMPTS = 50
+_BATCH = DOCUMENTS_PER_REQUEST - 1
+"""The guard is the other write of a request."""
+
 
 def prune(reader: ThreadReader, run_ids: Collection[str] | None = None) -> None:
     """Deletes the checkpoints of these runs or, with none, all but the latest of each namespace."""
-    # These are listed before the checkpoints, so that a run from the latest one loses nothing.
+    dropped: set[str] = set()
+    for _ in range(_MOST_ATTEMPTS):
+        reader.look([])
+        guard = reader.seen.guard
+        deletes = [pb.DocumentWrite(delete=key) for key in _unused_keys(reader, run_ids, dropped)]
+        try:
+            for at in range(0, len(deletes), _BATCH):
+                writes = [guard_write(guard), *deletes[at : at + _BATCH]]
+                guard = (reader.client.write_documents(reader.scope, writes, must_exist=True)).version
+            return
+        except ConflictError as error:
+            if not is_overtaken(error):
+                raise
+    raise RuntimeError(
+        f"thread {reader.scope.conversation_id!r} got a new checkpoint during each of {_MOST_ATTEMPTS} "
+        "attempts to delete old ones; try again when its runs have ended"
+    )
+
+
+def _unused_keys(
+    reader: ThreadReader, run_ids: Collection[str] | None, dropped: set[str]
+) -> list[str]:
+    """The keys to delete, checkpoints first. `dropped` gathers the checkpoints that any attempt chose."""
     values, writes = _keys_under(reader, value_key("")), _keys_under(reader, writes_key(""))
     entries = [entry for entry in reader.entries()]
-    latest = {entry.namespace: entry for entry in reversed(entries)}
-
-    kept: list[Entry] = []
-    if run_ids is None:
-        for entry in latest.values():
-            kept += _needed_for(reader, entry)
-    else:
-        kept = [entry for entry in entries if str(entry.metadata.get("run_id")) not in run_ids]
-        if len(kept) == len(entries):
-            return
-    kept_ids = {(entry.namespace, entry.id) for entry in kept}
+    kept = _kept(reader, entries, run_ids)
     kept_keys = {key for entry in kept for key in (entry.key, *entry.value_keys().values())}
+    dropped.update(entry.key for entry in entries if entry.key not in kept_keys)
+    if run_ids is not None and not dropped:
+        return []
+    oldest_kept = {entry.namespace: entry.id for entry in entries if entry.key in kept_keys}
 
     def is_outdated(key: str) -> bool:
         namespace, id, *_ = segments_of(key)
-        # Writes can arrive before their checkpoint.
-        return (namespace, id) not in kept_ids and namespace in latest and id <= latest[namespace].id
+        checkpoint = checkpoint_key(namespace, id)
+        # Writes can arrive before their checkpoint, which may be the child of any that is kept.
+        return checkpoint not in kept_keys and (checkpoint in dropped or id < oldest_kept.get(namespace, ""))
 
     unused = [key for key in (*(entry.key for entry in entries), *values) if key not in kept_keys]
-    deletes = [pb.DocumentWrite(delete=key) for key in (*unused, *filter(is_outdated, writes))]
-    for at in range(0, len(deletes), DOCUMENTS_PER_REQUEST):
-        reader.client.write_documents(
-            reader.scope, deletes[at : at + DOCUMENTS_PER_REQUEST], must_exist=True
-        )
+    return [*unused, *filter(is_outdated, writes)]
+
+
+def _kept(
+    reader: ThreadReader, entries: list[Entry], run_ids: Collection[str] | None
+) -> list[Entry]:
+    if run_ids is None:
+        kept = list({entry.namespace: entry for entry in reversed(entries)}.values())
+    else:
+        kept = [entry for entry in entries if str(entry.metadata.get("run_id")) not in run_ids]
+    ids = {(entry.namespace, entry.id) for entry in kept}
+    for entry in [entry for entry in kept if (entry.namespace, entry.parent) not in ids]:
+        kept += _replayed_ancestors(reader, entry)
+    return kept
 
 
 def _keys_under(reader: ThreadReader, prefix: str) -> list[str]:
@@ -48,12 +80,11 @@ def _keys_under(reader: ThreadReader, prefix: str) -> list[str]:
     return [document.key for document in scan]
 
 
-def _needed_for(reader: ThreadReader, latest: Entry) -> list[Entry]:
-    """A checkpoint and the ancestors whose writes its delta channels replay."""
-    needed = [latest]
-    channels = set(latest.value_keys(latest.metadata.get("counters_since_delta_snapshot") or ()))
-    if channels:
-        for ancestor in reader.ancestors(latest, channels):
+def _replayed_ancestors(reader: ThreadReader, entry: Entry) -> list[Entry]:
+    """The ancestors whose writes a checkpoint's delta channels replay."""
+    needed: list[Entry] = []
+    if channels := entry.replayed():
+        for ancestor in reader.ancestors(entry, channels):
             needed.append(ancestor)
             if not (channels := channels - ancestor.values.keys()):
                 break

@@ -13,8 +13,16 @@ from langgraph.checkpoint.base import CheckpointTuple, PendingWrite, writes_sort
 from langgraph.checkpoint.serde.base import SerializerProtocol
 
 from turnstore import v1 as pb
+from turnstore._adapters.langgraph.guard import Seen
 from turnstore._adapters.langgraph.known_messages import KnownMessages, Place
-from turnstore._adapters.langgraph.layout import LANGUAGE, checkpoint_key, segments_of, value_key, writes_key
+from turnstore._adapters.langgraph.layout import (
+    GUARD_KEY,
+    LANGUAGE,
+    checkpoint_key,
+    segments_of,
+    value_key,
+    writes_key,
+)
 from turnstore._adapters.langgraph.messages import from_stored, identity_of
 from turnstore._adapters.langgraph.spans import fill_span
 
@@ -47,6 +55,10 @@ class Entry:
             if channels is None or channel in channels
         }
 
+    def replayed(self) -> set[str]:
+        """The delta channels that it rebuilds from its ancestors' writes."""
+        return set(self.value_keys(self.metadata.get("counters_since_delta_snapshot") or ()))
+
 
 def config_of(thread_id: str, namespace: str, id: str) -> RunnableConfig:
     return {"configurable": {"thread_id": thread_id, "checkpoint_ns": namespace, "checkpoint_id": id}}
@@ -64,6 +76,8 @@ class ThreadReader:
         """The conversation's uid as `find` last saw it."""
         self.known: KnownMessages | None = None
         """Is told of the messages that are read."""
+        self.seen = Seen(0, frozenset())
+        """What `look` or `load` last found."""
         self._serde = serde
         self._thread_id = thread_id
         self._chains = Chains(client, thread_id)
@@ -110,12 +124,38 @@ class ThreadReader:
                 return
             yield (of := batch[of.parent])
 
+    def replay(self, of: Entry, channels: Collection[str]) -> Generator[Entry, None]:
+        """The ancestors up to a value of each channel. It fails if some of that history is gone."""
+        if not (unseeded := set(channels)):
+            return
+        last = of
+        for last in self.ancestors(of, channels):
+            yield last
+            if not (unseeded := unseeded - last.values.keys()):
+                return
+        if last.parent and (lost := unseeded & last.replayed()):
+            raise self.lost_history(lost)
+
+    def lost_history(self, channels: Collection[str]) -> LookupError:
+        return LookupError(
+            f"DeltaChannel {', '.join(map(repr, sorted(channels)))} of thread {self._thread_id!r} replays "
+            "checkpoints that a prune or a deletion has removed; go on from the thread's latest checkpoint"
+        )
+
+    def look(self, keys: Sequence[str]) -> dict[str, pb.Document]:
+        """Fetches documents after the guard, so that its version vouches for them even over several pages."""
+        found = self.client.get_documents(self.scope, [GUARD_KEY, *keys])
+        self.seen = Seen(found[GUARD_KEY].version if GUARD_KEY in found else 0, frozenset(found))
+        return found
+
     def load(self, entries: Sequence[Entry], channels: Collection[str] | None = None) -> list[Entry]:
         """Fetches the documents of checkpoints. One that has been deleted meanwhile is left out."""
+        if not entries:
+            return []
         writes = self._writes_of(entries)
         keys = {key for entry in entries for key in entry.value_keys(channels).values()}
         # Checkpoints are deleted before their values and writes, so one that is still there was read whole.
-        found = self.client.get_documents(self.scope, [*keys, *(entry.key for entry in entries)])
+        found = self.look([*keys, *(entry.key for entry in entries)])
         for entry in entries:
             entry.values = {
                 name: found[key] for name, key in entry.value_keys(channels).items() if key in found
