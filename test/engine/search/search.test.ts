@@ -61,6 +61,8 @@ for (const { name, place: kind } of engines) {
       ["서울에서 만나요", "서울", "[서울에서] 만나요"],
       ["😀😀 user_id=omar_rossi_1241 👍", "rossi_1241 👍", "😀😀 user_id=omar_[rossi_1241] [👍]"],
       ["用GPT4写", "gpt4", "用[GPT4]写"],
+      ["2024년 3월에 iPhone을 샀다", "iPhone을 2024년 3월", "[2024년] [3월에] [iPhone을] 샀다"],
+      ["50m² of H₂O", "H₂O 50m²", "[50m²] of [H₂O]"],
     ])("%s is found by %s", async (written, query, shown) => {
       await s.say("c", { a: written, other: "鸭烤 欢喜 omar rossi" });
       expect((await s.hits(query)).map(marked)).toEqual([shown]);

@@ -15,7 +15,14 @@ export interface Phrase {
 const segmenter = new Intl.Segmenter("en", { granularity: "word" });
 
 /** A word such as `user_42` or `北京` is several terms, and so a phrase of its own. */
-const splitIntoWords = (text: string): string[] => [...segmenter.segment(text)].map(({ segment }) => segment);
+function splitIntoWords(text: string): string[] {
+  const terms = [...wordsOf(text)];
+  // The segmenter also cuts `2024년` and `H₂O`, which the index has as one term.
+  const cuts = [...segmenter.segment(text)]
+    .map(({ index }) => index)
+    .filter((cut) => !terms.some(({ start, end }) => start < cut && cut < end));
+  return cuts.map((cut, index) => text.slice(cut, cuts[index + 1]));
+}
 
 /** The phrases that a hit must all have. A quote that is never closed runs to the end. */
 export function parseQuery(query: string): Phrase[] {
