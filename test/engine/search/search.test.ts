@@ -141,6 +141,14 @@ for (const { name, place: kind } of engines) {
       expect(await s.found('"thread needle"')).toEqual([]);
     });
 
+    test("a long message with a phrase's words apart does not hide its conversation's hit", async () => {
+      const apart = `denver to ${"be or not ".repeat(300)}`;
+      await s.say("c", { a: "to denver", b: apart, c: apart });
+      await s.say("none", { a: apart });
+      for (const order of [SearchOrder.BEST, SearchOrder.NEWEST])
+        expect(await s.found('"to denver"', { order, onePerConversation: true })).toEqual(["c/a"]);
+    });
+
     test("a message with more different words than an engine holds is still indexed", async () => {
       const words = Array.from({ length: 200_000 }, (_, index) => `w${index.toString(36)}`);
       await s.say("c", { a: `needle ${words.join(" ")}` });
