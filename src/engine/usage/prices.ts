@@ -68,10 +68,26 @@ export class Prices implements PriceList {
     this.#own = file === undefined ? undefined : readPrices(file);
   }
 
+  /** The first of the operator's prices that matches any of a model's names. */
+  #ownListing(names: string[]): Listing | undefined {
+    const provider = this.#own;
+    if (!provider) return undefined;
+    const matched = names.map((name) => library().calcPrice({}, name, { provider })?.model.id);
+    const model = provider.models.find(({ id }) => matched.includes(id));
+    return (
+      model && {
+        name: names[matched.indexOf(model.id)] as string,
+        provider: { ...provider, models: [model] },
+      }
+    );
+  }
+
   #lookUp(model: string): Listing | false {
     // Gemini's API has this prefix.
     const name = model.replace(/^models\//, "");
-    for (const options of [...(this.#own ? [{ provider: this.#own }] : []), ...likelyProviders(name)]) {
+    const own = this.#ownListing([model, name]);
+    if (own) return own;
+    for (const options of likelyProviders(name)) {
       const found = library().calcPrice({}, name, options);
       if (!found) continue;
       const rates = Object.keys(found.model_price);

@@ -64,6 +64,15 @@ test("--prices goes before the list, and a free model is not unpriced", async ()
   expect((await chat.get()).usage.unpricedResponses).toBe(0);
 });
 
+test("--prices may name a model with Gemini's prefix or without it", () => {
+  const rates = (input_mtok: number) => ({ input_mtok, output_mtok: 0 });
+  const own = { "models/gemini-2.5-pro": rates(1), "gemini-2.5-flash": rates(2), "models/*": rates(3) };
+  const prices = new Prices(fileOf(JSON.stringify(own)));
+  const tokens = create(UsageSchema, { inputTokens: 1_000_000n });
+  const models = ["models/gemini-2.5-pro", "models/gemini-2.5-flash", "models/tuned", "tuned"];
+  expect(models.map((model) => prices.dollars(model, tokens, 0, 1))).toEqual([1, 2, 3, undefined]);
+});
+
 test.each([
   ["{", "JSON"],
   ["[]", "must be a JSON object"],
