@@ -12,10 +12,14 @@ const ENTRIES_PER_FOLD = 500;
 /** A fold takes no further entry once it changes this many records of sums. */
 const RECORDS_PER_FOLD = 2000;
 
-const beyond = (totals: ModelUsage[], counted: ModelUsage[]): ModelUsage[] =>
-  totals
-    .map((sums) => counted.filter(({ model }) => model === sums.model).reduce(minus, sums))
+/** Totals name fewer models than the ledger does, and have the rest under the empty name. */
+function beyond(totals: ModelUsage[], counted: ModelUsage[]): ModelUsage[] {
+  const named = new Set(totals.map(({ model }) => model));
+  const nameOf = ({ model }: ModelUsage): string => (named.has(model) ? model : "");
+  return totals
+    .map((sums) => counted.filter((each) => nameOf(each) === sums.model).reduce(minus, sums))
     .filter(hasFigures);
+}
 
 /** Adds entries to the sums, in one commit. */
 class Fold {

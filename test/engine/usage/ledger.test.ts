@@ -4,6 +4,7 @@ import { create } from "@bufbuild/protobuf";
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { expect, onTestFinished, test, vi } from "vitest";
 import { PurgeRequestSchema, UsageGroup } from "../../../src/common/api.js";
+import { limits } from "../../../src/common/limits.js";
 import { createEngine } from "../../../src/engine/index.js";
 import { backendOf } from "../../../src/storage/backend-of.js";
 import { ledgerKeys } from "../../../src/storage/layout.js";
@@ -175,6 +176,22 @@ test.each(seeds(2))("any report equals a plain sum over the responses, at seed %
       Object.fromEntries(found.map((row) => [[row.day, row.userId, row.model].join(), row.outputTokens])),
     ).toEqual(expected);
   }
+});
+
+/** Imports an export's conversation and messages. */
+function restore(api, frames, changes = {}) {
+  const conversation = { ...frames[0].conversation, ...changes };
+  return api.importConversation(
+    sending([{ conversation, messages: frames.flatMap(({ messages }) => messages) }]),
+  );
+}
+
+test("an import adds nothing for the models that a conversation's totals do not name", async () => {
+  const { api, chat } = await ownWorld({ search: "off" });
+  const count = limits.modelsInTotals + 5;
+  await chat.add(range(count).map((at) => answer(1n, { model: `m${at}` })));
+  await restore(api, await collect(chat.exportConversation()), { id: "copy" });
+  expect(await tokens(api)).toBe(BigInt(count));
 });
 
 const guard = ledgerKeys("default").guard;
