@@ -21,6 +21,12 @@ function beyond(totals: ModelUsage[], counted: ModelUsage[]): ModelUsage[] {
     .filter(hasFigures);
 }
 
+/** Holds what imports of a conversation's exports have added, apart from what it has itself. */
+const copiesOf = (uid: string): string => `copies of ${uid}`;
+
+const identitiesOf = ({ identities, imported }: LedgerEntry): string[] =>
+  imported ? [...identities, ...identities.map(copiesOf)] : identities;
+
 /** Adds entries to the sums, in one commit. */
 class Fold {
   readonly #update: SumsUpdate;
@@ -46,11 +52,11 @@ class Fold {
     const entries = names.flatMap((name, index) =>
       payloads[index] ? { name, entry: decodeRecord(LedgerEntrySchema, payloads[index]) } : [],
     );
-    const identities = [...new Set(entries.flatMap(({ entry }) => entry.identities))];
+    const identities = [...new Set(entries.flatMap(({ entry }) => identitiesOf(entry)))];
     for (const [index, payload] of (await ledger.read(identities.map(ledger.keys.counted), record)).entries())
       this.#counted.set(identities[index] as string, decodeSums(payload));
 
-    // In the order of their commits, so that an import comes after its original, whoever owns that.
+    // In the order of their stamps, so that an import comes after its original, whoever owns that.
     entries.sort((a, b) => ledgerEntries.stampOf(a.name) - ledgerEntries.stampOf(b.name));
     for (const { name, entry } of entries) {
       if (this.#update.size >= RECORDS_PER_FOLD) break;
@@ -59,7 +65,7 @@ class Fold {
       record.folded.push(name);
     }
     for (const identity of this.#recounted)
-      change.batch.put(ledger.keys.counted(identity), encodeSums(this.#counted.get(identity) ?? []));
+      change.batch.put(ledger.keys.counted(identity), encodeSums(this.#under(identity)));
     await ledger.apply(this.#update, change);
     return lost;
   }
@@ -76,14 +82,34 @@ class Fold {
 
   /** Notes an entry's usage under each identity of its conversation, and returns what is new under all of them. */
   #count({ identities, usage, imported }: LedgerEntry): ModelUsage[] {
-    const added = identities.map((identity) => {
-      const before = this.#counted.get(identity) ?? [];
-      const more = imported ? beyond(usage, before) : usage;
-      this.#counted.set(identity, merged(before, more));
-      this.#recounted.add(identity);
-      return more;
-    });
+    if (!imported) {
+      for (const identity of identities) this.#note(identity, usage);
+      return usage;
+    }
+    const [uid = "", idAndTime = "", exportedUid] = identities;
+    // An import begins its uid, so all that is under it was spent afterwards. That is folded first if a replica
+    // with a slower clock wrote it, or if it has another owner in a backlog.
+    const later = this.#under(uid);
+    const added = [
+      beyond(usage, this.#under(copiesOf(uid))),
+      this.#note(idAndTime, beyond(usage, beyond(this.#under(idAndTime), later))),
+    ];
+    this.#note(uid, usage);
+    if (exportedUid) {
+      const copies = copiesOf(exportedUid);
+      added.push(this.#note(copies, beyond(usage, merged(this.#under(exportedUid), this.#under(copies)))));
+    }
     return added.reduce((least, more) => (covers(sumOf(least), sumOf(more)) ? more : least), usage);
+  }
+
+  #under(identity: string): ModelUsage[] {
+    return this.#counted.get(identity) ?? [];
+  }
+
+  #note(identity: string, more: ModelUsage[]): ModelUsage[] {
+    this.#counted.set(identity, merged(this.#under(identity), more));
+    this.#recounted.add(identity);
+    return more;
   }
 
   #add(userId: string, timeMs: number, usage: ModelUsage[]): void {

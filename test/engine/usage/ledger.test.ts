@@ -186,6 +186,24 @@ function restore(api, frames, changes = {}) {
   );
 }
 
+test("usage that follows an import counts, though a replica with a slower clock wrote it", async () => {
+  const { api, clock, replica } = await ownWorld({ search: "off" });
+  const slow = await replica({ clock: () => clock.now() - 50 });
+  await api.importConversation(sending([{ conversation: { id: "moved" }, messages: [answer(8n)] }]));
+  await slow.open("moved").add([answer(1n)]);
+  expect(await tokens(api)).toBe(9n);
+  await restore(api, await collect(api.exportConversation({ conversationId: "moved" })), { id: "copy" });
+  expect(await tokens(api)).toBe(9n);
+});
+
+test("a copy of an import adds nothing, though it is folded first", async () => {
+  const { api, clock, replica } = await ownWorld({ search: "off" });
+  const slow = await replica({ clock: () => clock.now() - 50 });
+  await api.importConversation(sending([{ conversation: { id: "moved" }, messages: [answer(8n)] }]));
+  await restore(slow.api, await collect(api.exportConversation({ conversationId: "moved" })), { id: "copy" });
+  expect(await tokens(api)).toBe(8n);
+});
+
 test("an import adds nothing for the models that a conversation's totals do not name", async () => {
   const { api, chat } = await ownWorld({ search: "off" });
   const count = limits.modelsInTotals + 5;
