@@ -13,7 +13,6 @@ import type { Candidate, Criteria } from "./database/finder.js";
 import { labelDigests } from "./database/writer.js";
 import { floorMs, searchedText } from "./text/content.js";
 import { snippetOf } from "./text/snippet.js";
-import { readWords } from "./text/words.js";
 
 async function hitIn(view: View, slot: number, criteria: Criteria): Promise<SearchHit | undefined> {
   const { userId, createUs } = view.head;
@@ -30,7 +29,7 @@ async function hitIn(view: View, slot: number, criteria: Criteria): Promise<Sear
     floorMs(createTime) >= criteria.startMs &&
     floorMs(createTime) < criteria.endMs;
   if (!passes || text === undefined) return undefined;
-  const found = snippetOf(text, await readWords(text, () => view.reader.pause()), criteria.phrases);
+  const found = await snippetOf(text, criteria.phrases, () => view.reader.pause());
   const conversationId = view.address.id;
   return (
     found && create(SearchHitSchema, { ...found, conversationId, messageId, title, role, createTime, userId })

@@ -36,5 +36,7 @@ export function parseQuery(query: string): Phrase[] {
   if (count > MAX_QUERY_TERMS)
     throw overLimit("query", `has ${count} words, over the limit of ${MAX_QUERY_TERMS}; shorten it`);
   const unfinished = !/[\s"“”]$/.test(query);
-  return phrases.map((terms, index) => ({ terms, prefix: unfinished && index === phrases.length - 1 }));
+  const all = phrases.map((terms, index) => ({ terms, prefix: unfinished && index === phrases.length - 1 }));
+  // A repeat finds nothing more, and SQLite's work to rank a text grows with the square of the repeats.
+  return [...new Map(all.map((phrase) => [JSON.stringify(phrase), phrase])).values()];
 }

@@ -1,5 +1,5 @@
 import type { Phrase } from "./query.js";
-import type { Word } from "./words.js";
+import { readWords, type Word } from "./words.js";
 
 const SNIPPET_LENGTH = 240;
 /** How much of it comes before the first match. */
@@ -34,10 +34,16 @@ function occurrences(words: readonly Word[], { terms, prefix }: Phrase): Range[]
 /** The first occurrence from which a snippet shows the most of the phrases. */
 function bestStart(byPhrase: Range[][]): number {
   const starts = byPhrase.flatMap((ranges) => ranges.map(({ start }) => start)).sort((a, b) => a - b);
-  const shown = starts.map((from) => {
-    const fits = ({ start, end }: Range) => start >= from && end <= from + SNIPPET_LENGTH - LEAD_LENGTH;
-    return byPhrase.filter((ranges) => ranges.some(fits)).length;
-  });
+  const shown = starts.map(() => 0);
+  for (const ranges of byPhrase) {
+    // Both lists are in order, and of the ranges that begin late enough, the first ends soonest.
+    let next = 0;
+    for (const [index, from] of starts.entries()) {
+      while (next < ranges.length && (ranges[next] as Range).start < from) next++;
+      const range = ranges[next];
+      if (range && range.end <= from + SNIPPET_LENGTH - LEAD_LENGTH) (shown[index] as number)++;
+    }
+  }
   return starts[shown.indexOf(Math.max(...shown))] ?? 0;
 }
 
@@ -52,9 +58,19 @@ function merged(ranges: Range[]): Range[] {
 }
 
 /** The part of a text that best shows the phrases, cut between words. Undefined unless the text has them all. */
-export function snippetOf(text: string, words: Word[], phrases: readonly Phrase[]): Snippet | undefined {
-  const byPhrase = phrases.map((phrase) => occurrences(words, phrase));
-  if (byPhrase.some((ranges) => ranges.length === 0)) return undefined;
+export async function snippetOf(
+  text: string,
+  phrases: readonly Phrase[],
+  pause: () => Promise<void> | undefined,
+): Promise<Snippet | undefined> {
+  const words = await readWords(text, pause);
+  const byPhrase: Range[][] = [];
+  for (const phrase of phrases) {
+    await pause();
+    const ranges = occurrences(words, phrase);
+    if (ranges.length === 0) return undefined;
+    byPhrase.push(ranges);
+  }
   const earliest = Math.min(bestStart(byPhrase) - LEAD_LENGTH, text.length - SNIPPET_LENGTH);
   const from = earliest > 0 ? (words.find(({ start }) => start >= earliest)?.start ?? earliest) : 0;
   const latest = from + SNIPPET_LENGTH;
