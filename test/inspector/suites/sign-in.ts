@@ -67,7 +67,7 @@ export function signInTests() {
       await until(() => writes.count()).toBe(count);
       await link("Documents").click();
       await page.getByText("secret").click();
-      await see("Version");
+      await button("Download").waitFor();
       expect(await button("Delete document").count()).toBe(Math.min(count, 1));
       await Promise.all([page.waitForEvent("load"), button("Sign out").click()]);
     }
