@@ -1,3 +1,4 @@
+import { availableParallelism } from "node:os";
 import { defineConfig } from "vitest/config";
 
 const conditions = ["turnstore-source"];
@@ -8,8 +9,8 @@ export default defineConfig({
   test: {
     include: ["test/**/*.test.ts"],
     globalSetup: "test/support/build.ts",
-    // Most tests wait on a socket or a child process, so a worker for each core is not too many.
-    maxWorkers: "100%",
+    // Most tests wait on a socket or a child process, so a worker for each core would leave the cores idle.
+    maxWorkers: availableParallelism() + 1,
     testTimeout: 60_000,
     hookTimeout: 60_000,
   },
