@@ -10,7 +10,7 @@ import {
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
 import { checked } from "./check.js";
-import { copyMessage } from "./copy.js";
+import { copy, copyMessage } from "./copy.js";
 import { hasReason } from "./errors.js";
 import { pageBefore } from "./history.js";
 import type { CallOptions } from "./options.js";
@@ -82,7 +82,8 @@ export class ChainCache {
     const bytes = entries.reduce((sum, each) => sum + each.bytes, entryBytes);
     // The cache can be one message short if the head moved back past a streaming reply.
     if (bytes > windowBytes || entries.length < Math.min(limit, response.chainLength)) return undefined;
-    for (const entry of added) entry.message = copyMessage(entry.message);
+    // Not `copyMessage`: if some of its copies lived long, V8 would allocate all of them in old space.
+    for (const entry of added) entry.message = copy(entry.message);
     this.cache.set(id, { entries, cursor: response.cursor, limit }, { size: bytes });
     return entries;
   }
