@@ -1,3 +1,4 @@
+import { execFileSync } from "node:child_process";
 import { cpus } from "node:os";
 import { parseArgs } from "node:util";
 import { progress } from "./report.js";
@@ -47,8 +48,9 @@ const USAGE = `npm run bench -- [${[...SUITES.keys()].join("|")}]… [options]
 
 PostgreSQL and Redis come from: eval "$(.ci/services start postgres redis)"`;
 
-const { values, positionals } = parseArgs({
+const { values, positionals, tokens } = parseArgs({
   allowPositionals: true,
+  tokens: true,
   options: {
     stores: { type: "string" },
     seconds: { type: "string", default: "2" },
@@ -76,5 +78,16 @@ const settings: Settings = {
   shrink: values.quick ? 10 : 1,
 };
 
-console.log(`Node ${process.version}, ${cpus().length} cores of ${cpus()[0]?.model}`);
-for (const name of positionals.length > 0 ? positionals : SUITES.keys()) await SUITES.get(name)?.(settings);
+if (positionals.length === 1) {
+  console.log(`Node ${process.version}, ${cpus().length} cores of ${cpus()[0]?.model}`);
+  await SUITES.get(positionals[0] as string)?.(settings);
+} else {
+  // A process for each, because code that V8 has compiled for one load runs the next at another speed.
+  const options = tokens.flatMap((token) =>
+    token.kind === "option" ? [token.rawName, ...(token.value === undefined ? [] : [token.value])] : [],
+  );
+  for (const name of positionals.length > 0 ? positionals : SUITES.keys()) {
+    const args = [...process.execArgv, process.argv[1] as string, name, ...options];
+    execFileSync(process.execPath, args, { stdio: "inherit" });
+  }
+}
