@@ -3,6 +3,8 @@ import { getHeapStatistics, setFlagsFromString } from "node:v8";
 /** How far the heap may grow between two full collections. */
 const HEADROOM_BYTES = 40 * 1024 * 1024;
 const MIN_GROWTH_PERCENT = 25;
+/** A heap that was small at the last adjustment may be large by the next collection. */
+const MAX_GROWTH_PERCENT = 75;
 const ADJUST_MS = 1000;
 
 /**
@@ -10,8 +12,9 @@ const ADJUST_MS = 1000;
  * would have a small heap collected constantly or let a large one swell.
  */
 function limitHeapGrowth(): void {
-  const percent = Math.round((100 * HEADROOM_BYTES) / getHeapStatistics().used_heap_size);
-  setFlagsFromString(`--heap-growing-percent=${Math.max(percent, MIN_GROWTH_PERCENT)}`);
+  const wanted = Math.round((100 * HEADROOM_BYTES) / getHeapStatistics().used_heap_size);
+  const percent = Math.min(Math.max(wanted, MIN_GROWTH_PERCENT), MAX_GROWTH_PERCENT);
+  setFlagsFromString(`--heap-growing-percent=${percent}`);
 }
 
 /** These settings are process-wide, so only the command applies them, not an embedded server. */
