@@ -1,22 +1,9 @@
 import { limits } from "../../common/limits.js";
 import { guardWrite, isOvertaken } from "./guard.js";
 import { checkpointKey, segmentsOf, valueKey, writesKey } from "./layout.js";
-import { collect, type Entry, replayedBy, type ThreadReader, valueKeysOf } from "./reader.js";
+import { collect, replayedBy, type ThreadReader, valueKeysOf } from "./reader.js";
 
 const MOST_ATTEMPTS = 50;
-
-/** A checkpoint and the ancestors whose writes its delta channels replay. */
-async function neededFor(reader: ThreadReader, latest: Entry): Promise<Entry[]> {
-  const needed = [latest];
-  let channels = replayedBy(latest);
-  if (channels.length === 0) return needed;
-  for await (const ancestor of reader.ancestors(latest, channels)) {
-    needed.push(ancestor);
-    channels = channels.filter((channel) => !ancestor.values.has(channel));
-    if (channels.length === 0) break;
-  }
-  return needed;
-}
 
 /** The keys to delete, checkpoints first. `listed` gathers the checkpoints of all attempts. */
 async function unusedKeys(reader: ThreadReader, listed: Set<string>): Promise<string[]> {
@@ -30,7 +17,7 @@ async function unusedKeys(reader: ThreadReader, listed: Set<string>): Promise<st
   const kept = new Set<string>();
   const oldestKept = new Map<string, string>();
   for (const each of latest.values()) {
-    for (const entry of await neededFor(reader, each)) {
+    for (const entry of [each, ...(await collect(reader.ancestors(each, replayedBy(each))))]) {
       kept.add(entry.key);
       oldestKept.set(entry.namespace, entry.id);
       for (const [, key] of valueKeysOf(entry)) kept.add(key);

@@ -114,10 +114,10 @@ export class ThreadReader {
     yield* all.filter(({ id }) => !before || id < before).sort((a, b) => (a.id < b.id ? 1 : -1));
   }
 
-  /** The checkpoints that `entry` descends from, nearest first, with the values of these channels. */
+  /** The checkpoints that `entry` descends from, nearest first, up to a value of each of these channels. */
   async *ancestors({ namespace, parent }: Entry, channels: readonly string[]): AsyncGenerator<Loaded, void> {
     let batch = new Map<string, Loaded>();
-    for (let id = parent; id; ) {
+    for (let [id, unseeded] = [parent, channels]; id && unseeded.length > 0; ) {
       if (!batch.has(id)) {
         const upToIt = this.#scan(checkpointKey(namespace, ""), checkpointKey(namespace, id, ""));
         const loaded = await this.load(await collect(upToIt, BATCH), channels);
@@ -127,18 +127,17 @@ export class ThreadReader {
       if (!ancestor) return;
       yield ancestor;
       id = ancestor.parent;
+      unseeded = unseeded.filter((channel) => !ancestor.values.has(channel));
     }
   }
 
-  /** The ancestors up to a value of each channel. It fails if they end early, which would shorten a channel. */
+  /** As `ancestors`, but it fails if they end early, which would shorten a channel. */
   async *replay(entry: Entry, channels: readonly string[]): AsyncGenerator<Loaded, void> {
-    if (channels.length === 0) return;
     let [last, unseeded] = [entry, channels];
     for await (const ancestor of this.ancestors(entry, channels)) {
       yield ancestor;
       last = ancestor;
       unseeded = unseeded.filter((channel) => !ancestor.values.has(channel));
-      if (unseeded.length === 0) return;
     }
     const lost = replayedBy(last).filter((channel) => unseeded.includes(channel));
     if (last.parent && lost.length > 0) throw this.lostHistory(lost);

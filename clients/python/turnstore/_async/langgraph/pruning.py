@@ -70,21 +70,10 @@ async def _kept(
         kept = [entry for entry in entries if str(entry.metadata.get("run_id")) not in run_ids]
     ids = {(entry.namespace, entry.id) for entry in kept}
     for entry in [entry for entry in kept if (entry.namespace, entry.parent) not in ids]:
-        kept += await _replayed_ancestors(reader, entry)
+        kept += [ancestor async for ancestor in reader.ancestors(entry, entry.replayed())]
     return kept
 
 
 async def _keys_under(reader: AsyncThreadReader, prefix: str) -> list[str]:
     scan = reader.client.list_documents(reader.scope, prefix=prefix, keys_only=True, page_size=1_000)
     return [document.key async for document in scan]
-
-
-async def _replayed_ancestors(reader: AsyncThreadReader, entry: Entry) -> list[Entry]:
-    """The ancestors whose writes a checkpoint's delta channels replay."""
-    needed: list[Entry] = []
-    if channels := entry.replayed():
-        async for ancestor in reader.ancestors(entry, channels):
-            needed.append(ancestor)
-            if not (channels := channels - ancestor.values.keys()):
-                break
-    return needed

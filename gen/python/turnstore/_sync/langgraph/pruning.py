@@ -71,21 +71,10 @@ def _kept(
         kept = [entry for entry in entries if str(entry.metadata.get("run_id")) not in run_ids]
     ids = {(entry.namespace, entry.id) for entry in kept}
     for entry in [entry for entry in kept if (entry.namespace, entry.parent) not in ids]:
-        kept += _replayed_ancestors(reader, entry)
+        kept += [ancestor for ancestor in reader.ancestors(entry, entry.replayed())]
     return kept
 
 
 def _keys_under(reader: ThreadReader, prefix: str) -> list[str]:
     scan = reader.client.list_documents(reader.scope, prefix=prefix, keys_only=True, page_size=1_000)
     return [document.key for document in scan]
-
-
-def _replayed_ancestors(reader: ThreadReader, entry: Entry) -> list[Entry]:
-    """The ancestors whose writes a checkpoint's delta channels replay."""
-    needed: list[Entry] = []
-    if channels := entry.replayed():
-        for ancestor in reader.ancestors(entry, channels):
-            needed.append(ancestor)
-            if not (channels := channels - ancestor.values.keys()):
-                break
-    return needed

@@ -109,9 +109,10 @@ class ThreadReader:
             yield entry
 
     def ancestors(self, of: Entry, channels: Collection[str]) -> Generator[Entry, None]:
-        """The checkpoints that one descends from, nearest first, loaded with the values of these channels."""
+        """The checkpoints that one descends from, nearest first, up to a value of each of these channels."""
         batch: dict[str, Entry] = {}
-        while of.parent:
+        unseeded = set(channels)
+        while of.parent and unseeded:
             if of.parent not in batch:
                 up_to_it: list[Entry] = []
                 end_key = checkpoint_key(of.namespace, of.parent, "")
@@ -123,16 +124,14 @@ class ThreadReader:
             if of.parent not in batch:
                 return
             yield (of := batch[of.parent])
+            unseeded -= of.values.keys()
 
     def replay(self, of: Entry, channels: Collection[str]) -> Generator[Entry, None]:
-        """The ancestors up to a value of each channel. It fails if some of that history is gone."""
-        if not (unseeded := set(channels)):
-            return
-        last = of
+        """As `ancestors`, but it fails if some of that history is gone."""
+        last, unseeded = of, set(channels)
         for last in self.ancestors(of, channels):
             yield last
-            if not (unseeded := unseeded - last.values.keys()):
-                return
+            unseeded -= last.values.keys()
         if last.parent and (lost := unseeded & last.replayed()):
             raise self.lost_history(lost)
 
