@@ -33,7 +33,7 @@ export class Patch {
 
   /** Replaces what is at `path` by a value that must not change afterwards. Undefined changes nothing. */
   set(path: Path, value: Json | undefined): void {
-    if (value !== undefined) this.#replace(path, () => stringifyJson(value));
+    if (value !== undefined) replace(this.#at(path), () => stringifyJson(value));
   }
 
   /** Sets each member of an object that is not null, except those named. */
@@ -67,16 +67,10 @@ export class Patch {
 
   #edit(kind: Edit[0], path: Path, value: string): void {
     const node = this.#at(path);
-    if (kind === "set") this.#replace(path, () => value);
+    if (kind === "set") replace(node, () => value);
     else if (kind === "append") node.text = (node.text ?? "") + value;
     else if (node.items) node.items.push(value);
     else node.items = [value];
-  }
-
-  #replace(path: Path, json: () => string): void {
-    const node = this.#at(path);
-    node.json = json;
-    node.text = node.items = node.children = undefined;
   }
 
   #at(path: Path): Node {
@@ -88,6 +82,11 @@ export class Patch {
     }
     return node;
   }
+}
+
+function replace(node: Node, json: () => string): void {
+  node.json = json;
+  node.text = node.items = node.children = undefined;
 }
 
 function editsOf({ json, text, items = [], children }: Node, path: Path, edits: Edit[]): Edit[] {
