@@ -10,7 +10,7 @@ import type { Services } from "../services.js";
 import { type IndexedConversation, type IndexWriter, UNFINISHED, type Update } from "./database/writer.js";
 import { canResume, planUpdate, stepBytes } from "./update.js";
 
-/** No further step joins those that may read this much. A larger group would outlast the throttle's longest rest. */
+/** No further step joins those that may read this much. A larger group would earn more rest than the throttle gives. */
 const GROUP_BYTES = 256 * 1024;
 
 type Plan = Update | "current" | "later" | "outdated" | "gone";
