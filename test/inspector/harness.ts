@@ -53,10 +53,11 @@ export const inView = async (locator) => {
 export const headOf = async (conversationId) =>
   (await client.getConversation({ conversationId })).conversation.headId;
 
-/** Handles the page's calls of one RPC, until the test ends or the returned function is called. */
+/** Handles the page's calls of one RPC at a time, until the test ends or the returned function is called. */
 export async function intercept(method, handler) {
   await page.route(`**/${method}`, handler);
-  const stop = () => page.unroute(`**/${method}`, handler);
+  // A plain `unroute` sends on the requests that a handler still holds, and the handler then throws.
+  const stop = () => page.unrouteAll({ behavior: "wait" });
   onTestFinished(stop);
   return stop;
 }
