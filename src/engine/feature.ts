@@ -90,6 +90,8 @@ export interface Feature {
   readonly sweep?: Readonly<Record<string, SweepTask>>;
   /** Adds its part to the first frame of a conversation's export. */
   onExport?(view: View, frame: ExportConversationResponse): Promise<void>;
+  /** The first step of an import of a conversation that does not exist yet. */
+  beforeImport?(tenant: string, conversation: Conversation): Promise<void>;
   /** Takes its part from the first frame of an import, once the messages are in place. */
   onImport?(draft: Draft, frame: ImportConversationRequest): Promise<void>;
   /** The user that a conversation with these settings would get, if they name none. */

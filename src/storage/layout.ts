@@ -270,7 +270,6 @@ const ledgerDue = (tenant: string): string => `${DUE}${instant(0)}/${segment(ten
 export const ledgerEntries = {
   name: (userId: string, stamp: number, uid: string, random: string) =>
     `${userHash(userId)}.${instant(stamp)}.${uid.charAt(0)}${random}`,
-  stampOf: (name: string) => Number.parseInt(name.split(".")[1] ?? "", 16),
   key: (name: string) => `${name.split(".")[2]?.charAt(0)}:spent/${name}`,
   due: (tenant: string, name: string) => ledgerDue(tenant) + name,
   dueBounds: (tenant: string, userId?: string) =>

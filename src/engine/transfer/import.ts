@@ -217,6 +217,7 @@ export const importConversation: Handler<"importConversation"> = async (services
     });
   }
 
+  for (const feature of services.features) await feature.beforeImport?.(address.tenant, conversation);
   const userId = await ownerOf(services, caller, address, conversation);
   const staging = new Staging(services, address, caller, { model: conversation.model, userId });
 

@@ -24,8 +24,10 @@ function beyond(totals: ModelUsage[], counted: ModelUsage[]): ModelUsage[] {
 /** Holds what imports of a conversation's exports have added, apart from what it has itself. */
 const copiesOf = (uid: string): string => `copies of ${uid}`;
 
-const identitiesOf = ({ identities, imported }: LedgerEntry): string[] =>
-  imported ? [...identities, ...identities.map(copiesOf)] : identities;
+function identitiesOf({ identities }: LedgerEntry): string[] {
+  const [, , exportedUid] = identities;
+  return exportedUid ? [...identities, copiesOf(exportedUid)] : identities;
+}
 
 /** Adds entries to the sums, in one commit. */
 class Fold {
@@ -56,8 +58,6 @@ class Fold {
     for (const [index, payload] of (await ledger.read(identities.map(ledger.keys.counted), record)).entries())
       this.#counted.set(identities[index] as string, decodeSums(payload));
 
-    // In the order of their stamps, so that an import comes after its original, whoever owns that.
-    entries.sort((a, b) => ledgerEntries.stampOf(a.name) - ledgerEntries.stampOf(b.name));
     for (const { name, entry } of entries) {
       if (this.#update.size >= RECORDS_PER_FOLD) break;
       await yieldIfBusy();
@@ -87,13 +87,10 @@ class Fold {
       return usage;
     }
     const [uid = "", idAndTime = "", exportedUid] = identities;
-    // An import begins its uid, so all that is under it was spent afterwards. That is folded first if a replica
-    // with a slower clock wrote it, or if it has another owner in a backlog.
+    // An import begins its uid, so all that is under it was spent afterwards. That may be folded first, if a
+    // replica with a slower clock wrote it, or if it has another owner.
     const later = this.#under(uid);
-    const added = [
-      beyond(usage, this.#under(copiesOf(uid))),
-      this.#note(idAndTime, beyond(usage, beyond(this.#under(idAndTime), later))),
-    ];
+    const added = [this.#note(idAndTime, beyond(usage, beyond(this.#under(idAndTime), later)))];
     this.#note(uid, usage);
     if (exportedUid) {
       const copies = copiesOf(exportedUid);

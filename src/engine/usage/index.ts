@@ -25,6 +25,10 @@ export const usage: StartFeature = (services) => {
       },
       backfill: () => continueBackfill(services),
     },
+    async beforeImport(tenant, conversation) {
+      // An import is recognized only by usage that is in the sums, and neither stamps nor names order the entries.
+      if (conversation.usage) await folding.catchUp(new Ledger(services, tenant));
+    },
     async onCreate(draft, { copied, settings }) {
       const { batch, address, head, attempt } = draft;
       // Of the copies, only an import begins with totals.

@@ -196,7 +196,21 @@ test("usage that follows an import counts, though a replica with a slower clock 
   expect(await tokens(api)).toBe(9n);
 });
 
-test("a copy of an import adds nothing, though it is folded first", async () => {
+test.each([
+  ["a replica with a slower clock imports it", { behindMs: 50, userId: "ann" }],
+  ["it has another owner, whose entries come first in a backlog", { behindMs: 0, userId: "cy" }],
+])("a copy adds nothing to usage that is not folded yet, when %s", async (_, { behindMs, userId }) => {
+  const { api, chat, open, clock, replica } = await ownWorld({ search: "off" });
+  const importer = await replica({ clock: () => clock.now() - behindMs });
+  const spend = (conversation, userId) => conversation.add([answer(1n)], { create: { userId } });
+  await Promise.all(range(500).map((at) => spend(open(`c${at}`), "ann")));
+  clock.advance(1);
+  await spend(chat, "ann");
+  await restore(importer.api, await collect(chat.exportConversation()), { id: "copy", userId });
+  expect(await tokens(api)).toBe(501n);
+});
+
+test("a copy of an import adds nothing, though a replica with a slower clock makes it", async () => {
   const { api, clock, replica } = await ownWorld({ search: "off" });
   const slow = await replica({ clock: () => clock.now() - 50 });
   await api.importConversation(sending([{ conversation: { id: "moved" }, messages: [answer(8n)] }]));
