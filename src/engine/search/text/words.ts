@@ -17,7 +17,8 @@ const WORD = new RegExp(`${UNSPACED}${MARKS}|\\p{Extended_Pictographic}\\uFE0F?|
 const ASCII_WORD = /[a-z\d]{1,64}/gi;
 const NOT_ASCII = /[\u0080-\uffff]/;
 
-const PLAIN = /^[a-z\d]+$/i;
+/** Letters, digits and the usual Chinese characters, which have only their case to fold. */
+const PLAIN = /^[a-z\d\u4e00-\u9fff]+$/i;
 /** Latin, Greek and Cyrillic accents, Hebrew and Arabic vowel signs, and what else is no part of a term. */
 const IGNORED =
   /[\u0300-\u036f]|[\u0591-\u05c7]|[\u064b-\u065f]|[\ufe00-\ufe0f]|[^\p{L}\p{N}\p{M}\p{Extended_Pictographic}]/gu;
