@@ -198,6 +198,15 @@ function takeAudio(audio: Input, { patch, progress }: Batch<State>): void {
   }
 }
 
+/** Each piece of audio is base64 by itself, and a decoder stops at the first one that ends in padding. */
+function joinAudio(audio: Json | undefined): void {
+  if (!isObject(audio)) return;
+  const data = audio.get("data");
+  if (typeof data !== "string" || !/=[^=]/.test(data)) return;
+  const pieces = data.split(/=+/).map((piece) => Buffer.from(piece, "base64"));
+  audio.set("data", Buffer.concat(pieces).toString("base64"));
+}
+
 function assemble(response: JsonObject, content: Json | undefined): JsonObject {
   const message = new Map([
     ...object({ role: "assistant", content: null, refusal: null }),
@@ -205,6 +214,7 @@ function assemble(response: JsonObject, content: Json | undefined): JsonObject {
   ]);
   const [first, ...others] = objectsIn(message.get("content"));
   if (first?.get("type") === "text" && others.length === 0) message.set("content", first.get("text") ?? "");
+  joinAudio(message.get("audio"));
   return response.set("choices", [object({ message, finish_reason: response.get("finish_reason") })]);
 }
 

@@ -285,6 +285,14 @@ test("numbers keep their digits", () => {
   expect(takeAll(Format.ANTHROPIC, events).messages[0].parts[0].kind.value.arguments).toBe(input);
 });
 
+test("pieces of audio that end in padding are joined as bytes", () => {
+  const pieces = ["a", "bc", "def", "g"].map((bytes) =>
+    chatChunk({ audio: { id: "au", data: btoa(bytes) } }),
+  );
+  const { messages } = outcome({ format: Format.OPENAI_CHAT, events: lines(pieces) });
+  expect(JSON.parse(messages[0].parts[0].kind.value.json).data).toBe(btoa("abcdefg"));
+});
+
 test("the cursor does not grow with the reply, and joined patches cost what the text costs", () => {
   const blocks = (count) =>
     Array.from({ length: count }, (_, index) =>
