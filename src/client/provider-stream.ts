@@ -111,7 +111,11 @@ export class EventReader {
       const reader = new EventReader(
         sourceOf(isResponse(holder) ? await bodyOf(holder) : (holder.stream ?? given)),
       );
-      reader.#first = await reader.#closingOnAbort(signal, async () => reader.#source.next());
+      // Anthropic's helper builds its message inside the first event, which then repeats the later ones.
+      const asSent = new Map<unknown, unknown>();
+      holder.once?.("streamEvent", (event: unknown) => asSent.set(event, structuredClone(event)));
+      const { done, value } = await reader.#closingOnAbort(signal, async () => reader.#source.next());
+      reader.#first = { done, value: asSent.get(value) ?? value };
       return reader;
     };
     return untilAborted(signal, open());

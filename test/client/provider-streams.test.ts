@@ -1,6 +1,7 @@
 import { Readable } from "node:stream";
 import { setTimeout as sleep } from "node:timers/promises";
 import { ConverseStreamCommand } from "@aws-sdk/client-bedrock-runtime";
+import { createConnectTransport } from "@connectrpc/connect-web";
 import { describe, expect, test } from "vitest";
 import {
   ErrorReason,
@@ -11,7 +12,15 @@ import {
   textOf,
   userMessage,
 } from "../../src/client/node.js";
-import { chatChunk, lines, sample } from "../formats/streams/samples.js";
+import {
+  block,
+  chatChunk,
+  lines,
+  messageEnd,
+  messageStart,
+  sample,
+  textDelta,
+} from "../formats/streams/samples.js";
 import { contentOf, sseOf } from "../formats/streams/support.js";
 import { bedrockFrame, mockProvider } from "../support/providers.js";
 import { collect, failure, freshId, until, useServer, ways } from "./support.js";
@@ -273,4 +282,27 @@ test.each([
   expect((await failure(shared.direct.reply({ conversationId: freshId() }, produce))).message).toContain(
     problem,
   );
+});
+
+test("Anthropic's helper is recorded as it came, although it builds its message inside the first event", async () => {
+  const blocks = block(0, { type: "text", text: "" }, textDelta("Once."));
+  const events = [messageStart(), ...blocks, ...messageEnd("end_turn")];
+  const { anthropic } = await mockProvider((response) =>
+    response.setHeader("content-type", "text/event-stream").end(sseOf(lines(events))),
+  );
+  let helper: ReturnType<typeof anthropic.messages.stream>;
+  const sent = [];
+  // The helper reads all of the stream while the reply is being opened.
+  const slowToOpen = (next) => async (call) => {
+    if (call.method.name === "Append") await helper.done();
+    sent.push(...(call.message.providerEvents?.events ?? []));
+    return next(call);
+  };
+  const transport = createConnectTransport({ baseUrl: shared.server.url, interceptors: [slowToOpen] });
+  const seen = [];
+  const callModel = (body) => (helper = anthropic.messages.stream({ ...body, ...model }));
+  const options = { format: Format.ANTHROPIC, stream: true, onEvent: (event) => seen.push(event) };
+  await shared.connect({ transport }).turn(freshId(), "Hi", callModel, options);
+  expect(sent).toEqual(lines(events));
+  expect(seen).toEqual(events);
 });
