@@ -19,13 +19,23 @@ export class EventLog {
 
   /** As many events from `index` on as suit one request. */
   take(index: number): string[] {
-    const batch: string[] = [];
-    let size = 0;
-    for (const event of this.#events.slice(index, index + batchEvents)) {
-      if (size > 0 && size + event.length > batchCharacters) break;
-      batch.push(event);
-      size += event.length;
-    }
-    return batch;
+    return fitting(this.#events.slice(index, index + batchEvents));
   }
+
+  /** The event at `index`, and as many of the last as suit one request. A stream has its usage at its ends. */
+  ends(index: number): string[] {
+    const last = this.#events.slice(Math.max(index + 1, this.length - batchEvents));
+    return [...this.#events.slice(index, index + 1), ...fitting(last.reverse()).reverse()];
+  }
+}
+
+function fitting(events: readonly string[]): string[] {
+  const batch: string[] = [];
+  let size = 0;
+  for (const event of events) {
+    if (size > 0 && size + event.length > batchCharacters) break;
+    batch.push(event);
+    size += event.length;
+  }
+  return batch;
 }

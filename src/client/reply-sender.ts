@@ -11,6 +11,8 @@ import {
   Format,
   type Message,
   MessageStatus,
+  type Usage,
+  UsageSchema,
 } from "../common/api.js";
 import { sleep } from "./backoff.js";
 import type { Calls } from "./calls.js";
@@ -151,9 +153,10 @@ export class ReplySender {
       this.signal.throwIfAborted();
       return response;
     } catch (error) {
-      // A provider's last events may hold the usage.
-      const hasUsage = finish.usage || this.#acknowledged < (this.#events?.length ?? 0);
-      if (hasUsage) this.#lateUsage ??= this.#sendLateUsage(finish, error);
+      if (finish.usage) this.#lateUsage ??= this.#sendLateUsage(finish, error);
+      // A provider's last events may hold the usage. If they do not, a later finish may still give it.
+      else if (!this.#lateUsage && this.#acknowledged < (this.#events?.length ?? 0))
+        await this.#sendLateUsage(finish, error);
       await this.#lateUsage;
       throw error;
     }
@@ -164,14 +167,24 @@ export class ReplySender {
     const { RUN_CANCELLED, RUN_LAPSED, CONVERSATION_NOT_FOUND, CONFLICT } = ErrorReason;
     const ignoreStop = unless(RUN_CANCELLED, RUN_LAPSED, CONVERSATION_NOT_FOUND, CONFLICT);
     if (hasReason(stop, RUN_CANCELLED, RUN_LAPSED)) {
-      const unsent = this.#events ? this.#batchAt(this.#acknowledged) : {};
-      await this.#send(this.#acknowledged, unsent, finish).catch(ignoreStop);
-    } else if (this.#endedBySignal && !this.#events) {
+      const log = this.#events;
+      const providerEvents = log && { format: log.format, events: log.ends(this.#acknowledged) };
+      const index = providerEvents ? this.#length - providerEvents.events.length : this.#acknowledged;
+      await this.#send(index, { providerEvents }, finish).catch(ignoreStop);
+    } else if (this.#endedBySignal && finish.usage) {
       // The server takes a second finish for a resend of the first, and would not count it.
-      const changes = [stateChange.recordUsage(finish.usage ?? {}, finish.model || this.#model)];
-      const request = { conversationId: this.conversationId, expectedUid: this.#uid, changes };
-      await this.#calls.updateState(request).catch(ignoreStop);
+      await this.#recordUsage(finish.usage, finish.model).catch(ignoreStop);
     }
+  }
+
+  /** Adds to the totals what has not been counted from a provider's events. */
+  async #recordUsage(given: Usage, model: string): Promise<void> {
+    const ended = this.#events && (await this.#finished);
+    const stored = ended && (await this.#readStored(ended.messageIds)).at(-1);
+    const usage = stored?.usage ? usageBeyond(given, stored.usage) : given;
+    if (!usage) return;
+    const changes = [stateChange.recordUsage(usage, model || stored?.model || this.#model)];
+    await this.#calls.updateState({ conversationId: this.conversationId, expectedUid: this.#uid, changes });
   }
 
   async #finish(finish: Finish): Promise<AppendDeltaResponse> {
@@ -295,6 +308,23 @@ export class ReplySender {
     const detail = { reason: ErrorReason.MESSAGE_FINISHED };
     throw new TurnstoreError(Code.FailedPrecondition, "Another writer ended the reply. Stop writing", detail);
   }
+}
+
+const figures = [
+  "inputTokens",
+  "cacheReadTokens",
+  "cacheWriteTokens",
+  "outputTokens",
+  "reasoningTokens",
+  "costNanoUsd",
+] as const;
+
+/** Undefined if no figure exceeds the counted one. */
+function usageBeyond(given: Usage, counted: Usage): Usage | undefined {
+  const higher = figures.filter((figure) => given[figure] > counted[figure]);
+  const more = create(UsageSchema);
+  for (const figure of higher) more[figure] = given[figure] - counted[figure];
+  return higher.length > 0 ? more : undefined;
 }
 
 function refusesContent(error: unknown): error is TurnstoreError {

@@ -306,3 +306,52 @@ test("Anthropic's helper is recorded as it came, although it builds its message 
   expect(sent).toEqual(lines(events));
   expect(seen).toEqual(events);
 });
+
+describe("the usage of a stopped stream", () => {
+  const usageOf = async (conversationId) => (await shared.direct.getState({ conversationId })).usage;
+
+  test.each([
+    ["many events", Array(2_500).fill("a")],
+    ["large events", Array(3).fill("a".repeat(300_000))],
+  ])("counts when it comes after %s that were never stored", async (_, texts) => {
+    const conversationId = freshId();
+    // With no answer to its subscription, the writer learns of the cancel only when it writes.
+    const blind = (next) => (call) => (call.stream ? new Promise(() => {}) : next(call));
+    const transport = createConnectTransport({ baseUrl: shared.server.url, interceptors: [blind] });
+    const reply = await shared.connect({ transport }).startReply({ conversationId });
+    await shared.direct.cancelRun({ conversationId });
+    const blocks = block(0, { type: "text", text: "" }, ...texts.map(textDelta));
+    await reply.pipe([messageStart(), ...blocks, ...messageEnd("end_turn")], { format: Format.ANTHROPIC });
+    expect((await failure(reply.finish())).reason).toBe(ErrorReason.RUN_CANCELLED);
+    expect(await usageOf(conversationId)).toMatchObject({ cacheReadTokens: 5n, outputTokens: 30n });
+  });
+
+  test("counts when a second finish gives it", async () => {
+    const conversationId = freshId();
+    const reply = await shared.direct.startReply({ conversationId }, { batchMs: 3_600_000 });
+    const write = (content) => reply.pipe([chatChunk({ content })], { format: Format.OPENAI_CHAT });
+    await write("Stored");
+    await reply.flush();
+    await write("Not stored");
+    await shared.direct.cancelRun({ conversationId });
+    await failure(reply.finish());
+    for (const _attempt of [1, 2]) await failure(reply.finish({ usage: { outputTokens: 7n } }));
+    expect((await usageOf(conversationId)).outputTokens).toBe(7n);
+  });
+
+  test.each([
+    ["had none", Format.OPENAI_CHAT, chatChunk({ content: "So far" })],
+    ["had a part of it", Format.ANTHROPIC, messageStart()],
+  ])("counts once after the writer's own signal, if the stream %s", async (_, format, event) => {
+    const [conversationId, stop] = [freshId(), new AbortController()];
+    const reply = await shared.direct.startReply({ conversationId }, { signal: stop.signal });
+    await reply.pipe([event], { format });
+    stop.abort();
+    const usage = { inputTokens: 25n, outputTokens: 7n };
+    for (const _attempt of [1, 2]) await failure(reply.finish({ usage }));
+    expect(await usageOf(conversationId)).toMatchObject({
+      ...usage,
+      byModel: [{ model: expect.stringMatching(/-test$/) }],
+    });
+  });
+});
