@@ -259,15 +259,18 @@ export class ReplySender {
   async #giveUp(error: unknown): Promise<void> {
     this.#stop(error);
     if (!refusesContent(error)) return;
-    const interrupt = (batch?: Batch) =>
-      this.#send(this.#acknowledged, batch, { status: MessageStatus.INTERRUPTED });
-    // Keep what came before the refused entry, unless that is refused too.
     const batch = this.#batchAt(this.#acknowledged);
-    const refused = /^(?:deltas|provider_events\.events)\[(\d+)/.exec(error.detail.field)?.[1];
-    if (refused) (batch.providerEvents?.events ?? batch.deltas)?.splice(Number(refused));
-    await interrupt(batch)
-      .catch((again: unknown) => (refusesContent(again) ? interrupt() : undefined))
-      .catch(() => {});
+    const entries = batch.providerEvents?.events ?? batch.deltas ?? [];
+    // Keep what came before the refused entry. The server may then find another fault, earlier in the batch.
+    for (let refusal: unknown = error, first = true; refusesContent(refusal); first = false) {
+      const at = Number(/^(?:deltas|provider_events\.events)\[(\d+)/.exec(refusal.detail.field)?.[1]);
+      if (at < entries.length) entries.length = at;
+      else if (!first && entries.length === 0) return;
+      else if (!first) entries.length = 0;
+      const finish = { status: MessageStatus.INTERRUPTED };
+      const kept = entries.length > 0 ? batch : {};
+      refusal = await this.#send(this.#acknowledged, kept, finish).catch((again: unknown) => again);
+    }
   }
 
   #batchAt(index: number): Batch {
@@ -328,8 +331,8 @@ function usageBeyond(given: Usage, counted: Usage): Usage | undefined {
 }
 
 function refusesContent(error: unknown): error is TurnstoreError {
-  const { INVALID_ARGUMENT, LIMIT_EXCEEDED, ATTACHMENT_NOT_FOUND } = ErrorReason;
-  return hasReason(error, INVALID_ARGUMENT, LIMIT_EXCEEDED, ATTACHMENT_NOT_FOUND);
+  const { INVALID_ARGUMENT, LIMIT_EXCEEDED, ATTACHMENT_NOT_FOUND, ORPHAN_TOOL_RESULT } = ErrorReason;
+  return hasReason(error, INVALID_ARGUMENT, LIMIT_EXCEEDED, ATTACHMENT_NOT_FOUND, ORPHAN_TOOL_RESULT);
 }
 
 function mixedContent(): TurnstoreError {

@@ -355,3 +355,30 @@ describe("the usage of a stopped stream", () => {
     });
   });
 });
+
+const orphan = { type: "function_call_output", call_id: "none", output: "3 °C" };
+test.each([
+  [
+    "two faults in one batch",
+    Format.OPENAI_CHAT,
+    [chatChunk({ content: "Half" }), chatChunk({ content: 1 }), "<html>"],
+  ],
+  [
+    "a result that answers no call",
+    Format.OPENAI_RESPONSES,
+    [
+      { type: "response.output_text.delta", output_index: 0, content_index: 0, delta: "Half" },
+      { type: "response.completed", response: { status: "completed", output: [orphan] } },
+    ],
+  ],
+])("a stream with %s is ended, and keeps what came before", async (_, format, events) => {
+  const conversationId = freshId();
+  const reply = await shared.direct.startReply({ conversationId }, { batchMs: 3_600_000 });
+  // The next batch then waits for the finish, and so holds every event.
+  await reply.pipe([""], { format });
+  await reply.flush();
+  await reply.pipe(events, { format });
+  await failure(reply.finish());
+  const stored = await shared.head(conversationId);
+  expect([stored.status, textOf(stored)]).toEqual([MessageStatus.INTERRUPTED, "Half"]);
+});
