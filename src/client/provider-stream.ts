@@ -47,6 +47,14 @@ interface Source {
   close(): unknown;
 }
 
+interface Helper {
+  once?(name: "streamEvent", listener: (event: object) => unknown): unknown;
+  on?(
+    name: "chunk",
+    listener: (chunk: { choices?: { delta?: { function_call?: unknown } }[] }) => unknown,
+  ): unknown;
+}
+
 function sourceOf(stream: unknown): Source {
   // Unlike an iterator, a reader can be cancelled while it waits.
   if (stream instanceof ReadableStream) {
@@ -92,6 +100,7 @@ function isComplete(data: string): boolean {
 /** Reads any kind of provider stream as events, and ends the provider's call if the reading stops early. */
 export class EventReader {
   readonly #source: Source;
+  readonly #asSent = new WeakMap<object, unknown>();
   #first: IteratorResult<unknown> | undefined;
   #ended = false;
 
@@ -111,14 +120,21 @@ export class EventReader {
       const reader = new EventReader(
         sourceOf(isResponse(holder) ? await bodyOf(holder) : (holder.stream ?? given)),
       );
-      // Anthropic's helper builds its message inside the first event, which then repeats the later ones.
-      const asSent = new Map<unknown, unknown>();
-      holder.once?.("streamEvent", (event: unknown) => asSent.set(event, structuredClone(event)));
-      const { done, value } = await reader.#closingOnAbort(signal, async () => reader.#source.next());
-      reader.#first = { done, value: asSent.get(value) ?? value };
+      reader.#copyChangingEvents(holder);
+      reader.#first = await reader.#closingOnAbort(signal, async () => reader.#source.next());
       return reader;
     };
     return untilAborted(signal, open());
+  }
+
+  /**
+   * The SDKs' helpers read ahead, and build their response inside some events, which then repeat the later ones:
+   * Anthropic's inside the first, and OpenAI's inside the chunk that begins a legacy call.
+   */
+  #copyChangingEvents(helper: Helper): void {
+    const copy = (event: object) => this.#asSent.set(event, structuredClone(event));
+    helper.once?.("streamEvent", copy);
+    helper.on?.("chunk", (chunk) => chunk.choices?.some(({ delta }) => delta?.function_call) && copy(chunk));
   }
 
   /** Gives `write` the JSON text of each event. */
@@ -136,7 +152,10 @@ export class EventReader {
         if (item.value instanceof Uint8Array) {
           parser.feed(decoder.decode(item.value, { stream: true }));
           for (const event of parsed.splice(0)) await take(event, event.data);
-        } else await take(item.value, jsonOf(item.value, format));
+        } else {
+          const event = this.#asSent.get(item.value as object) ?? item.value;
+          await take(event, jsonOf(event, format));
+        }
       }
       // Some servers leave out the blank line after their last event. One that was cut off is dropped.
       parser.feed("\n\n");

@@ -382,3 +382,16 @@ test.each([
   const stored = await shared.head(conversationId);
   expect([stored.status, textOf(stored)]).toEqual([MessageStatus.INTERRUPTED, "Half"]);
 });
+
+test("openai's chat helper is recorded as it came, although it builds a legacy call inside a chunk", async () => {
+  const stream = sample("chat: a legacy function call");
+  const { openai } = await mockProvider((response) =>
+    response.setHeader("content-type", "text/event-stream").end(sseOf(stream.events)),
+  );
+  const reply = await shared.direct.reply({ conversationId: freshId() }, (writer) => {
+    const helper = openai.chat.completions.stream({ ...model, messages: [] });
+    // The helper reads all of the stream while the first event is handled.
+    return writer.pipe(helper, { format: stream.format, onEvent: () => helper.done() });
+  });
+  expect(reply.parts.map(({ kind }) => kind.value.arguments)).toEqual(["{}"]);
+});
