@@ -4,6 +4,7 @@ import { join } from "node:path";
 import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { createTurnstore as overFetch } from "../../src/client/index.js";
 import { createTurnstore, MessageStatus, textOf } from "../../src/client/node.js";
+import { startTestServer } from "../../src/testing/index.js";
 import { spawnServer } from "../support/server.js";
 import { collect, runFile, until } from "./support.js";
 
@@ -18,12 +19,12 @@ afterAll(async () => {
 });
 
 /** A writer in a process of its own, and a reader of each kind in this one. */
-function startReply(conversationId, leaseMs) {
-  const clients = [createTurnstore({ url: server.grpcUrl }), overFetch({ url: server.url })];
+function startReply(conversationId, leaseMs, { url, grpcUrl } = server) {
+  const clients = [createTurnstore({ url: grpcUrl }), overFetch({ url })];
   onTestFinished(() => Promise.all(clients.map((client) => client.close())));
   const views = clients.map((client) => client.follow(conversationId, { wait: true }));
   for (const view of views) collect(view);
-  const writer = runFile("test/client/writer-process.ts", [server.grpcUrl, conversationId, String(leaseMs)]);
+  const writer = runFile("test/client/writer-process.ts", [grpcUrl, conversationId, String(leaseMs)]);
   const matches = (message, text, status) => message?.status === status && textOf(message) === text;
   return {
     client: clients[0],
@@ -38,10 +39,18 @@ function startReply(conversationId, leaseMs) {
 }
 
 test("a writer killed in mid-reply leaves the partial reply, marked interrupted, for every reader", async () => {
-  const { writer, write, everyReaderSees } = startReply("killed", 2_000);
+  // The clock stands still until the writer is dead, so that no stall can lapse the short lease sooner.
+  const own = await startTestServer({ sweepIntervalMs: 50 });
+  onTestFinished(own.close);
+  own.clock.advance(0);
+  const { writer, write, everyReaderSees } = startReply("killed", 2_000, own);
   write("Half ", "a rep");
   await everyReaderSees("Half a rep", MessageStatus.STREAMING);
   writer.child.kill("SIGKILL");
+  await writer.exit;
+  // A renewal that was on its way may still arrive, so time goes on passing.
+  const passing = setInterval(() => own.clock.advance(2_000), 50);
+  onTestFinished(() => clearInterval(passing));
   await everyReaderSees("Half a rep", MessageStatus.INTERRUPTED);
 });
 

@@ -8,6 +8,7 @@ import {
   textOf,
   userMessage,
 } from "../../src/client/index.js";
+import { startTestServer } from "../../src/testing/index.js";
 import { samples } from "../formats/streams/samples.js";
 import { calls, gate, loadKit, plain, reports, says, sdkPackages, thinks } from "./ai-sdk-kit.js";
 import { useRestartableServer } from "./server.js";
@@ -30,8 +31,8 @@ async function withBytes(messages) {
 }
 
 /** A client that shares nothing with the others, as another process has. */
-function otherClient() {
-  const client = createTurnstore({ url: server.url });
+function otherClient(url = server.url) {
+  const client = createTurnstore({ url });
   onTestFinished(() => client.close());
   return client;
 }
@@ -355,8 +356,14 @@ describe.each(sdkPackages)("on the package %s", (name) => {
     }
 
     it("is interrupted when its writer dies, and a reader is told", async () => {
-      const { id, chats, tree } = app();
-      const client = otherClient();
+      // The clock stands still until the writer is dead, so that no stall can lapse the short lease sooner.
+      const own = await startTestServer({ sweepIntervalMs: 50 });
+      onTestFinished(own.close);
+      own.clock.advance(0);
+      const id = "dying";
+      const chats = new kit.TurnstoreChats({ client: own.client });
+      const tree = async () => (await own.client.listMessages({ conversationId: id })).messages;
+      const client = otherClient(own.url);
       const chunks = [{ type: "start-step" }, ...says("It is").slice(0, -1)];
       const generate = () =>
         new ReadableStream({ start: (stream) => void chunks.map((chunk) => stream.enqueue(chunk)) });
@@ -369,6 +376,9 @@ describe.each(sdkPackages)("on the package %s", (name) => {
         reason: ErrorReason.RUN_IN_PROGRESS,
       });
       await client.close();
+      // A renewal that was on its way may still arrive, so time goes on passing.
+      const passing = setInterval(() => own.clock.advance(1_500), 50);
+      onTestFinished(() => clearInterval(passing));
       expect((await followed).at(-1).type).toBe("error");
       expect((await tree())[1].status).toBe(MessageStatus.INTERRUPTED);
       expect((await chats.load(id)).map(uiText)).toEqual(["Oslo?", "It is"]);

@@ -17,7 +17,7 @@ import { applyDelta } from "../../src/common/deltas.js";
 import { needs } from "../support/needs.js";
 import { projectRoot } from "../support/process.js";
 import { type SpawnedServer, spawnServer } from "../support/server.js";
-import { startRestarter, startSecureServer } from "./servers.js";
+import { startClockedServer, startRestarter, startSecureServer } from "./servers.js";
 import { goExamples, hasToolchain, python, run } from "./toolchain.js";
 
 const SLOW = 240_000;
@@ -153,7 +153,11 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
 
   test(
     "the Python client, its Agents SDK session, its snippets and its examples pass their own tests",
-    async () => expectPytestToPass(`--ignore=${NGINX_TESTS}`, await startSecureServer()),
+    async () =>
+      expectPytestToPass(`--ignore=${NGINX_TESTS}`, {
+        ...(await startSecureServer()),
+        ...(await startClockedServer()),
+      }),
     SLOW,
   );
 

@@ -2,7 +2,7 @@ import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { spawnServer } from "../support/server.js";
-import { startRestarter, startSecureServer } from "./servers.js";
+import { startClockedServer, startRestarter, startSecureServer } from "./servers.js";
 import { hasToolchain, read, run, scratchFolder, snippet } from "./toolchain.js";
 
 const SLOW = 240_000;
@@ -13,6 +13,7 @@ describe.skipIf(!hasToolchain())("Go", { timeout: SLOW }, () => {
     onTestFinished(() => server.stop());
     const report = await run("go", ["-C", "test/languages/go", "test", "-count=1", "-vet=off"], {
       ...(await startSecureServer()),
+      ...(await startClockedServer()),
       TURNSTORE_URL: server.grpcUrl,
       TURNSTORE_TOKEN: "",
       RESTART_ADDRESS: await startRestarter(server),

@@ -19,14 +19,32 @@ export async function startSecureServer() {
   return { SECURE_URL: secure.grpcUrl, SECURE_TOKEN: operatorToken, SECURE_CERTIFICATE: tlsCert };
 }
 
+/**
+ * A server whose clock stands still, so that no stall can lapse a short lease. Any HTTP request to
+ * `TICK_ADDRESS` moves the clock on by a second.
+ */
+export async function startClockedServer() {
+  const clocked = await startTestServer();
+  onTestFinished(() => clocked.close());
+  clocked.clock.advance(0);
+  const TICK_ADDRESS = await addressThatDoes(() => clocked.clock.advance(1000));
+  return { CLOCKED_URL: clocked.grpcUrl, TICK_ADDRESS };
+}
+
 /** Returns an address at which any HTTP request kills the server, and is answered once it is back. */
-export async function startRestarter(server: SpawnedServer): Promise<string> {
-  const restarter = createServer(async (_, response) => {
+export function startRestarter(server: SpawnedServer): Promise<string> {
+  return addressThatDoes(async () => {
     await server.kill();
     await server.restart();
+  });
+}
+
+async function addressThatDoes(act: () => unknown): Promise<string> {
+  const control = createServer(async (_, response) => {
+    await act();
     response.end();
   }).listen(0, "127.0.0.1");
-  onTestFinished(() => void restarter.close());
-  await once(restarter, "listening");
-  return `127.0.0.1:${restarter.address().port}`;
+  onTestFinished(() => void control.close());
+  await once(control, "listening");
+  return `127.0.0.1:${control.address().port}`;
 }

@@ -151,12 +151,12 @@ func TestAReplyThatFailsIsInterruptedAndFreesTheConversation(t *testing.T) {
 }
 
 func TestASilentReplyKeepsItsLease(t *testing.T) {
-	f := setUp(t)
+	f := setUpClocked(t)
 	request := f.ask("hi")
 	request.Lease = durationpb.New(2 * time.Second)
 	must(f.client.Reply(f.ctx, request, func(_ context.Context, reply *turnstore.Reply) error {
 		f.is(reply.Event(chat, chunk("at ")), nil)
-		time.Sleep(3 * time.Second)
+		f.outlast(3)
 		return errors.Join(reply.Event(chat, chunk("last")), reply.Event(chat, lastChunk))
 	}))
 	f.endsWith(complete, "at last")

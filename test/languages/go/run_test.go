@@ -14,10 +14,10 @@ import (
 )
 
 func TestARunHoldsTheConversationWhileToolsWork(t *testing.T) {
-	f := setUp(t)
+	f := setUpClocked(t)
 	tools := turnstore.Tools{
 		"slow": func(_ context.Context, arguments json.RawMessage) (any, error) {
-			time.Sleep(3 * time.Second)
+			f.outlast(3)
 			return map[string]any{"<got>": arguments}, nil
 		},
 		"fails":  func(context.Context, json.RawMessage) (any, error) { return nil, io.EOF },

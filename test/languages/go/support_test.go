@@ -47,6 +47,28 @@ func setUp(t *testing.T, options ...grpc.DialOption) fixture {
 	return fixture{t, ctx, client, proxy, rand.Text()}
 }
 
+// setUpClocked is setUp on a server whose clock moves only in outlast.
+func setUpClocked(t *testing.T) fixture {
+	t.Setenv("TURNSTORE_URL", os.Getenv("CLOCKED_URL"))
+	return setUp(t)
+}
+
+// outlast moves the server's clock on by so many seconds, and waits after each for the run to be renewed.
+// Its patience is shorter than the pause between renewals of the default lease.
+func (f fixture) outlast(seconds int) {
+	expiry := func() time.Time { return f.conversation().GetRun().GetExpireTime().AsTime() }
+	for range seconds {
+		before := expiry()
+		must(http.Get("http://" + os.Getenv("TICK_ADDRESS"))).Body.Close()
+		for deadline := time.Now().Add(10 * time.Second); !expiry().After(before); time.Sleep(20 * time.Millisecond) {
+			if time.Now().After(deadline) {
+				f.Error("the run was not renewed")
+				return
+			}
+		}
+	}
+}
+
 // checkNoGoroutines fails if the package still has a goroutine, before the test's context or client has ended.
 func checkNoGoroutines(t *testing.T) {
 	for deadline := time.Now().Add(10 * time.Second); ; time.Sleep(20 * time.Millisecond) {

@@ -28,14 +28,33 @@ def cid():
     return uuid.uuid4().hex
 
 
+def _post_to(variable):
+    with contextlib.closing(http.client.HTTPConnection(os.environ[variable])) as control:
+        control.request("POST", "/")
+        assert control.getresponse().status == 200
+
+
 @pytest.fixture
 def restart_server():
-    def restart():
-        with contextlib.closing(http.client.HTTPConnection(os.environ["RESTART_ADDRESS"])) as control:
-            control.request("POST", "/")
-            assert control.getresponse().status == 200
+    return lambda: _post_to("RESTART_ADDRESS")
 
-    return restart
+
+@pytest.fixture
+def outlast(until):
+    """Moves the clock of the server at CLOCKED_URL on, and waits after each second for a run's renewal."""
+
+    def wait(conversation_id, seconds):
+        def expiry():
+            return clocked.get(conversation_id).run.expire_time.ToMilliseconds()
+
+        for _ in range(seconds):
+            before = expiry()
+            _post_to("TICK_ADDRESS")
+            # Shorter than the pause between renewals of the default lease.
+            until(lambda before=before: expiry() > before, seconds=10)
+
+    with Turnstore(os.environ["CLOCKED_URL"]) as clocked:
+        yield wait
 
 
 @pytest.fixture(scope="session")
@@ -63,8 +82,8 @@ def serve():
 
 @pytest.fixture
 def until():
-    def wait(condition):
-        deadline = time.monotonic() + 30
+    def wait(condition, seconds=30):
+        deadline = time.monotonic() + seconds
         while not (result := condition()):
             assert time.monotonic() < deadline, "it never happened"
             time.sleep(0.01)

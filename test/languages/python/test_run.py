@@ -1,6 +1,6 @@
 import asyncio
+import os
 import threading
-import time
 
 import anyio
 import pytest
@@ -59,16 +59,16 @@ def test_a_tools_failure_is_a_result_for_the_model(store, cid):
     ]
 
 
-def test_the_lease_outlasts_slow_tools_of_both_kinds(store, cid):
+def test_the_lease_outlasts_slow_tools_of_both_kinds(cid, outlast):
     def blocking():
-        time.sleep(2.5)
+        outlast(cid, seconds=3)
         return "slept"
 
     async def waiting():
         return await asyncio.sleep(0, "waited")
 
     async def main():
-        async with AsyncTurnstore() as client, client.run(cid, lease=2) as run:
+        async with AsyncTurnstore(os.environ["CLOCKED_URL"]) as client, client.run(cid, lease=2) as run:
             await run.append(assistant_message([tool_call("c1", "blocking"), tool_call("c2", "waiting")]))
             return await run.call_tools({"blocking": blocking, "waiting": waiting})
 
