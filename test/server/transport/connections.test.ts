@@ -5,7 +5,7 @@ import { connect as connectHttp2 } from "node:http2";
 import { connect } from "node:net";
 import { setTimeout as sleep } from "node:timers/promises";
 import { promisify } from "node:util";
-import { expect, onTestFinished, test } from "vitest";
+import { expect, onTestFinished, test, vi } from "vitest";
 import { projectRoot } from "../../support/process.js";
 import { createFolder } from "../../support/stores.js";
 import { selfSigned } from "../auth/certificate.js";
@@ -26,6 +26,9 @@ const dial = (url: string) => connect(Number(new URL(url).port), "127.0.0.1").re
 
 test.each(bothPorts)("the %s closes connections that make no call, and no others", async (port) => {
   const server = await ownServer({ firstCallTimeoutMs: 1500 });
+  // No time passes until the real clients have made their calls, however slow they are.
+  vi.useFakeTimers({ toFake: ["setTimeout", "clearTimeout"] });
+  onTestFinished(() => void vi.useRealTimers());
   const url = urlOf(server, port);
   const clients = [port, "Connect JSON, HTTP/1.1"].map((route) => connectTo(server, route));
   await clients[0].append(say("c"));
@@ -36,6 +39,8 @@ test.each(bothPorts)("the %s closes connections that make no call, and no others
   halfway.write("PRI * HT");
   const halfRequest = dial(url);
   halfRequest.write("GET /healthz HTTP/1.1\r\n");
+  const passing = setInterval(() => vi.advanceTimersByTime(500), 50);
+  onTestFinished(() => clearInterval(passing));
   await Promise.all([dial(url), halfway, halfRequest, connectHttp2(url)].map(closed));
   const ended = subscriptions.map(({ rest }) =>
     rest
