@@ -98,10 +98,10 @@ test("processes that race on one folder lose nothing, and one that only reads ke
   const { keyv, backend } = await open(folder);
   const args = sourceArgs("test/storage/folder-child.ts", "count", folder);
   const seen = new Set<number>();
-  const reading = setInterval(
-    async () => seen.add((await backend.scan({ ...everything, after: "a" })).length),
-    1,
-  );
+  const read = async () => seen.add((await backend.scan({ ...everything, after: "a" })).length);
+  // After a stall, the timer's first read might come too late to see the folder empty.
+  await read();
+  const reading = setInterval(read, 1);
   await Promise.all([1, 2, 3].map(() => promisify(execFile)(process.execPath, args))).finally(() =>
     clearInterval(reading),
   );
