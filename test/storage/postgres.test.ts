@@ -144,7 +144,9 @@ for (const kind of ["postgres", "pgbouncer"]) {
       expect(most).toBeLessThanOrEqual(8);
 
       await locker.query("ROLLBACK");
-      expect(await eventually(() => backend.commit(creation("f:after")))).toBe(true);
+      // A commit that timed out may have landed, so each attempt has a key of its own.
+      let attempts = 0;
+      expect(await eventually(() => backend.commit(creation(`f:after-${attempts++}`)))).toBe(true);
     },
   );
 }
