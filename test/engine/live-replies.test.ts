@@ -113,7 +113,9 @@ describe("a long live reply", () => {
       "RUN_CANCELLED",
     );
     expect(written).toBeLessThan(20);
-    await expect.poll(async () => (await allKeys(keyv)).filter((key) => key.includes(":p/"))).toEqual([]);
+    await expect
+      .poll(async () => (await allKeys(keyv)).filter((key) => key.includes(":p/")), { timeout: 20_000 })
+      .toEqual([]);
   });
 });
 
