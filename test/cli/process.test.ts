@@ -4,6 +4,7 @@ import { readFileSync } from "node:fs";
 import { text } from "node:stream/consumers";
 import { expect, onTestFinished, test } from "vitest";
 import { startTestServer } from "../../src/testing/index.js";
+import { steadyPorts } from "../support/ports.js";
 import { cliArgs, projectRoot } from "../support/process.js";
 import { spawnServer } from "../support/server.js";
 import { createFolder } from "../support/stores.js";
@@ -33,7 +34,7 @@ async function withClosedOutput(args: string[], input = "") {
 
 test("what was imported is exported again after the server is killed", async () => {
   const store = await createFolder();
-  const server = await spawnServer({ store: store.url });
+  const server = await spawnServer({ store: store.url, ...(await steadyPorts()) });
   onTestFinished(() => server.stop().then(store.destroy));
   expect((await cli(server.grpcUrl, ["import", chatSample])).code).toBe(0);
   await server.kill("SIGKILL");

@@ -1,13 +1,13 @@
 import { spawn, spawnSync } from "node:child_process";
 import { once } from "node:events";
 import { readFileSync, writeFileSync } from "node:fs";
-import { createServer } from "node:net";
 import { createClient } from "@connectrpc/connect";
 import { createConnectTransport } from "@connectrpc/connect-node";
 import { describe, expect, onTestFinished, test } from "vitest";
 import { createTurnstore as overFetch } from "../../src/client/index.js";
 import { ConversationService, createTurnstore, ErrorReason, userMessage } from "../../src/client/node.js";
 import { needs } from "../support/needs.js";
+import { steadyPort } from "../support/ports.js";
 import { projectRoot } from "../support/process.js";
 import { createFolder } from "../support/stores.js";
 import { useServer } from "./support.js";
@@ -18,10 +18,7 @@ const large = "x".repeat(2_000_000);
 
 /** Starts nginx with one `server` block, made for a free port, and returns its URL. */
 async function startNginx(serverBlock: (port: number) => string) {
-  const probe = createServer().listen(0, "127.0.0.1");
-  await once(probe, "listening");
-  const { port } = probe.address();
-  await once(probe.close(), "close");
+  const port = await steadyPort();
   const folder = await createFolder();
   const paths = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"].map(
     (name) => `${name}_temp_path ${name};`,

@@ -5,13 +5,14 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { createTurnstore as overFetch } from "../../src/client/index.js";
 import { createTurnstore, MessageStatus, textOf } from "../../src/client/node.js";
 import { startTestServer } from "../../src/testing/index.js";
+import { steadyPorts } from "../support/ports.js";
 import { spawnServer } from "../support/server.js";
 import { collect, runFile, until } from "./support.js";
 
 const store = mkdtempSync(join(tmpdir(), "turnstore-client-"));
 let server = null;
 beforeAll(async () => {
-  server = await spawnServer({ store });
+  server = await spawnServer({ store, ...(await steadyPorts()) });
 });
 afterAll(async () => {
   await server.kill();

@@ -14,6 +14,7 @@ import {
 } from "../../src/client/index.js";
 import { cli } from "../cli/support.js";
 import { needs } from "../support/needs.js";
+import { steadyPort } from "../support/ports.js";
 import { chromiumPath } from "./browser.js";
 import {
   button,
@@ -390,7 +391,7 @@ describe.skipIf(!needs("chromium", chromiumPath))("the inspector", () => {
 
   test("begins with a command that works, and says when it is reconnecting", async () => {
     const store = join(tools.folder, "store");
-    const first = await ownServer({ store });
+    const first = await ownServer({ store, port: await steadyPort() });
     await page.goto(first.url);
     const [, url, body] = /^curl (\S+).* -d '(.*)'$/s.exec(await page.locator("pre").first().innerText());
     await fetch(url, { method: "POST", headers: { "content-type": "application/json" }, body });

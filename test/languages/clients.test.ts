@@ -15,6 +15,7 @@ import {
 } from "../../src/client/node.js";
 import { applyDelta } from "../../src/common/deltas.js";
 import { needs } from "../support/needs.js";
+import { steadyPorts } from "../support/ports.js";
 import { projectRoot } from "../support/process.js";
 import { type SpawnedServer, spawnServer } from "../support/server.js";
 import { startClockedServer, startRestarter, startSecureServer } from "./servers.js";
@@ -30,12 +31,13 @@ describe.skipIf(!hasToolchain())("Python and Go", () => {
 
   beforeAll(async () => {
     folder = mkdtempSync(join(tmpdir(), "turnstore-"));
+    const ports = await steadyPorts();
     // Built afresh, so that what is tested is the source and not the last setup's copy of it.
     const packages = join(folder, "site-packages");
     const offline = ["--no-deps", "--no-index", "--no-build-isolation", "--no-compile"];
     const installing = run(python, ["-m", "pip", "install", ...offline, "--target", packages, "."]);
     const building = run("go", ["-C", "examples/go", "build", "-o", goExamples, "./worker"]);
-    const starting = spawnServer({ store: join(folder, "store") }).then((started) => {
+    const starting = spawnServer({ store: join(folder, "store"), ...ports }).then((started) => {
       server = started;
     });
     await Promise.all([installing, building, starting]);

@@ -1,6 +1,7 @@
 import { existsSync, mkdirSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { describe, expect, onTestFinished, test } from "vitest";
+import { steadyPorts } from "../support/ports.js";
 import { spawnServer } from "../support/server.js";
 import { startClockedServer, startRestarter, startSecureServer } from "./servers.js";
 import { hasToolchain, read, run, scratchFolder, snippet } from "./toolchain.js";
@@ -9,7 +10,7 @@ const SLOW = 240_000;
 
 describe.skipIf(!hasToolchain())("Go", { timeout: SLOW }, () => {
   test("the client passes its own tests", async () => {
-    const server = await spawnServer({ store: scratchFolder() });
+    const server = await spawnServer({ store: scratchFolder(), ...(await steadyPorts()) });
     onTestFinished(() => server.stop());
     const report = await run("go", ["-C", "test/languages/go", "test", "-count=1", "-vet=off"], {
       ...(await startSecureServer()),

@@ -20,7 +20,7 @@ export interface SpawnedServer {
   kill(signal?: NodeJS.Signals): Promise<number | null>;
   /** Shuts it down in good order. */
   stop(): Promise<number | null>;
-  /** Stops it if it still runs, and starts it again on the same ports. */
+  /** Stops it if it still runs, and starts it again on the same ports, which should be `steadyPorts`. */
   restart(): Promise<void>;
 }
 

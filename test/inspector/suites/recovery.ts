@@ -2,6 +2,7 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { expect, test } from "vitest";
 import { assistantMessage, createTurnstore, userMessage } from "../../../src/client/index.js";
+import { steadyPort } from "../../support/ports.js";
 import {
   button,
   client,
@@ -76,7 +77,7 @@ export function recoveryTests() {
 
   test("reads the state again after the server restarts during a read", async () => {
     const store = join(tools.folder, "restarted");
-    const first = await ownServer({ store });
+    const first = await ownServer({ store, port: await steadyPort() });
     const writer = createTurnstore({ url: first.url });
     await writer.append({ conversationId: "kept", messages: [userMessage("Hi")] });
     await setCounter("kept", 1, writer);
