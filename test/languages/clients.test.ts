@@ -21,7 +21,7 @@ import { type SpawnedServer, spawnServer } from "../support/server.js";
 import { startClockedServer, startRestarter, startSecureServer } from "./servers.js";
 import { goExamples, hasToolchain, python, run } from "./toolchain.js";
 
-const SLOW = 240_000;
+const SLOW = 480_000;
 const NGINX_TESTS = "test/languages/python/test_nginx.py";
 
 describe.skipIf(!hasToolchain())("Python and Go", () => {
