@@ -173,7 +173,7 @@ describe("where the index cannot be made, the server serves and says why", () =>
     const admin = await placeFor(postgres);
     const role = uniqueName();
     await sql(admin, `CREATE ROLE ${role} LOGIN`);
-    onTestFinished(() => void sql(admin, `DROP ROLE ${role}`));
+    onTestFinished(async () => void (await sql(admin, `DROP ROLE ${role}`)));
     await expectRefusal(Object.assign(new URL(admin), { username: role }).href, "permission denied");
   });
 });

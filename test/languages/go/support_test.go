@@ -54,11 +54,12 @@ func setUpClocked(t *testing.T) fixture {
 }
 
 // outlast moves the server's clock on by so many seconds, and waits after each for the run to be renewed.
-// Its patience is shorter than the pause between renewals of the default lease.
+// A stall may delay some renewals, but one must come within the two seconds of the tests' leases.
 func (f fixture) outlast(seconds int) {
 	expiry := func() time.Time { return f.conversation().GetRun().GetExpireTime().AsTime() }
+	shortest := time.Hour
 	for range seconds {
-		before := expiry()
+		before, began := expiry(), time.Now()
 		must(http.Get("http://" + os.Getenv("TICK_ADDRESS"))).Body.Close()
 		for deadline := time.Now().Add(10 * time.Second); !expiry().After(before); time.Sleep(20 * time.Millisecond) {
 			if time.Now().After(deadline) {
@@ -66,6 +67,10 @@ func (f fixture) outlast(seconds int) {
 				return
 			}
 		}
+		shortest = min(shortest, time.Since(began))
+	}
+	if shortest >= 2*time.Second {
+		f.Errorf("the quickest renewal took %v", shortest)
 	}
 }
 

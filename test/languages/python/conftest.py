@@ -47,11 +47,14 @@ def outlast(until):
         def expiry():
             return clocked.get(conversation_id).run.expire_time.ToMilliseconds()
 
+        waits = []
         for _ in range(seconds):
-            before = expiry()
+            before, began = expiry(), time.monotonic()
             _post_to("TICK_ADDRESS")
-            # Shorter than the pause between renewals of the default lease.
-            until(lambda before=before: expiry() > before, seconds=10)
+            until(lambda before=before: expiry() > before)
+            waits.append(time.monotonic() - began)
+        # A stall may delay some renewals, but one must come within the two seconds of the tests' leases.
+        assert min(waits) < 2
 
     with Turnstore(os.environ["CLOCKED_URL"]) as clocked:
         yield wait
@@ -82,8 +85,8 @@ def serve():
 
 @pytest.fixture
 def until():
-    def wait(condition, seconds=30):
-        deadline = time.monotonic() + seconds
+    def wait(condition):
+        deadline = time.monotonic() + 30
         while not (result := condition()):
             assert time.monotonic() < deadline, "it never happened"
             time.sleep(0.01)
