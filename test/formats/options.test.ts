@@ -3,7 +3,23 @@ import { describe, expect, test } from "vitest";
 import { ErrorReason, Format, ProviderFieldsSchema, Target } from "../../src/common/api.js";
 import { countText } from "../../src/formats/context/tokens.js";
 import { faultsOf } from "./checkers.js";
-import { A, call, contextOf, json, media, PNG, read, result, S, T, thinking, U } from "./support.js";
+import {
+  A,
+  call,
+  contextFrom,
+  contextOf,
+  json,
+  media,
+  PNG,
+  read,
+  result,
+  S,
+  sourceOf,
+  stored,
+  T,
+  thinking,
+  U,
+} from "./support.js";
 
 const { OPENAI_CHAT: CHAT, OPENAI_RESPONSES: RESPONSES, ANTHROPIC, GEMINI, BEDROCK, AI_SDK } = Format;
 const LONG = "word ".repeat(100);
@@ -180,6 +196,15 @@ describe("max_tool_result_tokens", () => {
       expect(await countText(excerpt)).toBeGreaterThan(80);
     },
   );
+
+  test("gives each format its own excerpt, when one takes a file as text and another as media", async () => {
+    const table = media("text/csv", "data", Buffer.from("city,rain"));
+    const chain = sourceOf(stored([U("Q"), A(call("c")), T(result("c", LONG, table))]));
+    for (const format of [BEDROCK, CHAT, BEDROCK]) {
+      const { json } = await contextFrom(chain, format, { maxToolResultTokens: 40 });
+      expect(json.match(new RegExp(`city,rain|${btoa("city,rain")}`, "g"))).toHaveLength(1);
+    }
+  });
 
   test("turns JSON into text, and leaves media", async () => {
     const history = [

@@ -9,8 +9,11 @@ import { countParts, countText } from "./tokens.js";
 /** More than ordinary text has, so that the search for the longest excerpt begins above it. */
 const CHARACTERS_A_TOKEN = 8;
 
-/** The last excerpt of each result, under its first text. Its object is kept so that its count is too. */
-const excerpts = new WeakMap<Part["kind"], { maxTokens: number; excerpt: Part }>();
+/**
+ * The last excerpt of each result, under its first text. Its object is kept so that its count is too. The other
+ * texts depend on the format, which may take a file as text or as media.
+ */
+const excerpts = new WeakMap<Part["kind"], { maxTokens: number; others: string; excerpt: Part }>();
 
 /** Cuts the middle out of each result whose text is over `maxTokens`. Its media stays. */
 export async function withShortResults(
@@ -46,10 +49,11 @@ async function shortened(
   const texts = parts.filter((part) => readable(part) !== undefined);
   const [first] = texts;
   if (!first) return undefined;
+  const others = readableText(texts.slice(1));
   let cached = excerpts.get(first.kind);
-  if (cached?.maxTokens !== maxTokens) {
+  if (cached?.maxTokens !== maxTokens || cached.others !== others) {
     if ((await countParts(texts, rates, maxTokens)) <= maxTokens) return undefined;
-    cached = { maxTokens, excerpt: textPart(await excerptOf(readableText(texts), maxTokens)) };
+    cached = { maxTokens, others, excerpt: textPart(await excerptOf(readableText(texts), maxTokens)) };
     excerpts.set(first.kind, cached);
   }
   return withResultParts(result, [cached.excerpt, ...parts.filter((part) => readable(part) === undefined)]);
