@@ -8,6 +8,7 @@
 // deleting, it rewrites the conversation's head, so that a writer between steps 1 and 2 has to start again.
 
 import { create } from "@bufbuild/protobuf";
+import { isAttachmentId } from "../../common/attachments.js";
 import {
   type AttachmentRecord,
   type Reference,
@@ -63,12 +64,14 @@ export async function loadReference(
 }
 
 /** Step 1. Undefined if there is no such attachment, or the caller, if one is given, may not use it. */
-export function addReference(
+export async function addReference(
   parts: Parts,
   { tenant, conversationId, tree, userId }: Referrer,
   id: string,
   caller?: Caller,
 ): Promise<AttachmentRecord | undefined> {
+  // A key leaves out the id's prefix, so a misspelt id could reach a real record.
+  if (!isAttachmentId(id)) return undefined;
   const attachment = new StoredAttachment(parts, tenant, id);
   return attachment.update(async (edit) => {
     const record = edit.value;

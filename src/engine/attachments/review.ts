@@ -74,20 +74,23 @@ async function judge(
   return { usage, userIds: pinned ? userIds : [head.userId] };
 }
 
-/** `released` means that the tree did refer to the attachment, and not only that a writer meant it to. */
+/**
+ * `released` means that the tree did refer to the attachment, and not only that a writer meant it to. False if there
+ * was nothing to review.
+ */
 async function review(
   services: Services,
   attachment: StoredAttachment,
   tree: string,
   released: boolean,
   counts: SweepResponse,
-): Promise<void> {
+): Promise<boolean> {
   const freed = await attachment.update(async (edit) => {
     const record = edit.value;
-    if (!record) return false;
+    if (!record) return undefined;
     const before = await loadReference(attachment, tree);
     const now = services.clock.now();
-    if (!released && !(before?.dueMs && before.dueMs <= now)) return false;
+    if (!released && !(before?.dueMs && before.dueMs <= now)) return undefined;
     const { usage, userIds } = before ? await judge(services, attachment, tree, before) : UNUSED;
     const dueMs = usage === "unknown" ? now + REVIEW_AFTER_MS : 0;
     const after = before && usage !== "unused" ? { ...before, userIds, dueMs } : undefined;
@@ -98,12 +101,12 @@ async function review(
     return attachment.saveOrFree(edit, { ...record, keepUntilMs: used ? 0 : record.keepUntilMs }, deleted);
   });
   if (freed) counts.freedAttachments++;
+  return freed !== undefined;
 }
 
-export async function sweepReference(services: Services, due: Due, counts: SweepResponse): Promise<boolean> {
+export function sweepReference(services: Services, due: Due, counts: SweepResponse): Promise<boolean> {
   const [id = "", ...tree] = due.name.split(".");
-  await review(services, new StoredAttachment(services, due.tenant, id), tree.join("."), false, counts);
-  return true;
+  return review(services, new StoredAttachment(services, due.tenant, id), tree.join("."), false, counts);
 }
 
 export async function sweepRelease(

@@ -1,0 +1,42 @@
+// What keeps an attachment alive and who reaches it, as messages change and conversations change hands.
+import { expect, test } from "vitest";
+import { attachmentAddress } from "../../src/storage/layout.js";
+import { sending } from "../behaviour/calls.js";
+import { HOUR } from "../behaviour/world.js";
+import { outcome, replicaOn, said } from "../faults/harness/replicas.js";
+
+const conversationId = "c";
+const showing = (attachmentId: string, id = "") =>
+  said("", {
+    id,
+    parts: [{ kind: { case: "media", value: { source: { case: "attachmentId", value: attachmentId } } } }],
+  });
+
+/** A conversation of ann's whose message `m` shows a file. */
+async function withFile() {
+  const replica = await replicaOn();
+  const { api } = replica;
+  const upload = () => api.uploadAttachment(sending([{ data: Buffer.from("bytes"), userId: "ann" }]));
+  const { attachmentId } = await upload();
+  await api.append({ conversationId, create: { userId: "ann" }, messages: [showing(attachmentId, "m")] });
+  return { replica, api, upload, attachmentId, key: attachmentAddress("default", attachmentId).key };
+}
+
+test("a message cannot name an attachment by a misspelt id", async () => {
+  const { replica, api, attachmentId } = await withFile();
+  for (const prefix of ["att-", "ATT_"]) {
+    const messages = [showing(attachmentId.replace("att_", prefix))];
+    expect(await outcome(api.append({ conversationId, messages }))).toBe("ATTACHMENT_NOT_FOUND");
+  }
+  expect(await replica.leftovers()).toEqual([]);
+});
+
+test("a sweep ends although a reference is due whose attachment's record is lost", async () => {
+  const { replica, api, key } = await withFile();
+  await replica.keyv.delete(key);
+  replica.now += HOUR;
+  let scans = 0;
+  replica.meddle = (operation, _argument, perform) =>
+    operation === "scan" && ++scans > 100 ? Promise.reject(new Error("it never ends")) : perform();
+  expect(await outcome(api.sweep({}))).toBe("ok");
+});
