@@ -40,3 +40,14 @@ test("a sweep ends although a reference is due whose attachment's record is lost
     operation === "scan" && ++scans > 100 ? Promise.reject(new Error("it never ends")) : perform();
   expect(await outcome(api.sweep({}))).toBe("ok");
 });
+
+test("a message whose attachment is damaged can be redacted, and no other can name that one", async () => {
+  const { replica, api, attachmentId, key } = await withFile();
+  await api.branch({ conversationId, newConversationId: "twig" });
+  await replica.keyv.set(key, Buffer.from("damaged"));
+  await expect(api.append({ conversationId, messages: [showing(attachmentId)] })).rejects.toThrow(
+    `attachment ${attachmentId} is missing or damaged`,
+  );
+  await api.redactMessage({ conversationId, messageId: "m" });
+  expect((await api.getMessage({ conversationId: "twig", messageId: "m" })).message?.parts).toEqual([]);
+});

@@ -87,6 +87,8 @@ class Attacher {
         ? this.#takeFile(id, file)
         : addReference(this.parts, this.referrer, id, caller));
       if (!record) throw notFound(fieldOf(path), id);
+      // Its size is not known, and the message would keep a wrong one.
+      if (record.damaged && this.caller) throw damaged(id);
       this.#taken.set(id, record);
     };
     const fresh = [...paths].filter(([id]) => !this.#taken.has(id));

@@ -1,5 +1,6 @@
 import type { Message } from "../../common/api.js";
 import { attachmentIdsOf, described, mediaOf, usesOf } from "../../domain/attachments.js";
+import { ignoringDamage } from "../records/salvage.js";
 import type { MessageRecord } from "../tree/message-record.js";
 import type { View } from "../tree/view.js";
 import { extractFiles } from "./extract.js";
@@ -16,8 +17,11 @@ export async function likeStored(
 ): Promise<Message> {
   if (!stored.node.hasAttachments) return given;
   const idsByHash = new Map<string | undefined, string>();
-  for (const id of attachmentIdsOf(stored.message))
-    idsByHash.set((await new StoredAttachment(records, address.tenant, id).load())?.sha256, id);
+  for (const id of attachmentIdsOf(stored.message)) {
+    // A damaged file must not keep its message from being redacted or replaced.
+    const record = await ignoringDamage(() => new StoredAttachment(records, address.tenant, id).load());
+    idsByHash.set(record?.sha256, id);
+  }
   const uses = new Map(usesOf(stored.message).map((use) => [use.attachmentId, use]));
   return described(
     extractFiles(given, ({ sha256 }) => idsByHash.get(sha256)),
