@@ -51,3 +51,15 @@ test("a message whose attachment is damaged can be redacted, and no other can na
   await api.redactMessage({ conversationId, messageId: "m" });
   expect((await api.getMessage({ conversationId: "twig", messageId: "m" })).message?.parts).toEqual([]);
 });
+
+test.each([
+  ["a label", (api) => api.updateMessage({ conversationId, message: { id: "m", labels: { rating: "up" } } })],
+  ["a new owner", (api) => api.updateConversation({ conversationId, conversation: { userId: "bo" } })],
+])("%s on an older message does not use up a new upload of its file", async (_what, change) => {
+  const { api, upload, attachmentId } = await withFile();
+  await upload();
+  await change(api);
+  await api.deleteConversation({ conversationId });
+  await api.sweep({});
+  expect((await api.listUploads({})).attachments.map(({ id }) => id)).toEqual([attachmentId]);
+});

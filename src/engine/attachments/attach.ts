@@ -57,12 +57,12 @@ class Attacher {
   /** A writer that has the bytes needs no access to the attachment. */
   async #takeFile(id: string, { bytes, mediaType, filename }: InlineFile): Promise<AttachmentRecord> {
     const { parts, referrer } = this;
-    const existing = await addReference(parts, referrer, id);
+    const existing = await addReference(parts, referrer, id, "bytes");
     if (existing && !existing.damaged) return existing;
     this.stored = true;
     const facts = { mediaType: isMediaType(mediaType) ? mediaType : "", filename: filename.slice(0, 256) };
     await upload(parts, referrer, facts, [bytes], REVIEW_AFTER_MS);
-    const stored = await addReference(parts, referrer, id);
+    const stored = await addReference(parts, referrer, id, "bytes");
     if (stored) return stored;
     throw new TurnstoreError(ErrorReason.CONFLICT, "a file was freed while it was being stored; retry");
   }

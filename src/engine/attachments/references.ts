@@ -63,16 +63,20 @@ export async function loadReference(
   return (await parts.store.load(ReferenceSchema, attachmentKeys.reference(id, tree)))?.value;
 }
 
-/** Step 1. Undefined if there is no such attachment, or the caller, if one is given, may not use it. */
+/**
+ * Step 1. Undefined if there is no such attachment, or the caller, if one is given, may not use it. `namedBy` is how
+ * a request brought it into a message. Without that, a message had it already, and no upload is used up.
+ */
 export async function addReference(
   parts: Parts,
   { tenant, conversationId, tree, userId }: Referrer,
   id: string,
-  caller?: Caller,
+  namedBy?: Caller | "bytes",
 ): Promise<AttachmentRecord | undefined> {
   // A key leaves out the id's prefix, so a misspelt id could reach a real record.
   if (!isAttachmentId(id)) return undefined;
   const attachment = new StoredAttachment(parts, tenant, id);
+  const caller = namedBy === "bytes" ? undefined : namedBy;
   return attachment.update(async (edit) => {
     const record = edit.value;
     if (!record || (caller && !(await attachment.allows(caller, record)))) return undefined;
@@ -84,7 +88,7 @@ export async function addReference(
     }
     // Written even if nothing has changed, so that a review which is under way starts again.
     swapReference(edit.batch, attachment, tree, before, after);
-    edit.value = { ...record, purged: false, uploadReferenced: true };
+    edit.value = { ...record, purged: false, uploadReferenced: record.uploadReferenced || Boolean(namedBy) };
     return record;
   });
 }
