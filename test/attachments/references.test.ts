@@ -1,9 +1,12 @@
 // What keeps an attachment alive and who reaches it, as messages change and conversations change hands.
-import { expect, test } from "vitest";
+import { expect, onTestFinished, test } from "vitest";
+import { createEngine } from "../../src/engine/index.js";
 import { attachmentAddress } from "../../src/storage/layout.js";
 import { sending } from "../behaviour/calls.js";
 import { HOUR } from "../behaviour/world.js";
+import { apiOf, engineTransport } from "../faults/harness/api.js";
 import { outcome, replicaOn, said } from "../faults/harness/replicas.js";
+import { allText } from "../support/records.js";
 
 const conversationId = "c";
 const showing = (attachmentId: string, id = "") =>
@@ -62,4 +65,27 @@ test.each([
   await api.deleteConversation({ conversationId });
   await api.sweep({});
   expect((await api.listUploads({})).attachments.map(({ id }) => id)).toEqual([attachmentId]);
+});
+
+test("a user loses a file within a day of losing the last branch that shares it", async () => {
+  const { replica, api, attachmentId } = await withFile();
+  const engine = await createEngine(replica.keyv, { sweepIntervalMs: 0, clock: () => replica.now });
+  onTestFinished(engine.close);
+  const fetchAs = (user: string) =>
+    outcome(apiOf(engineTransport(engine, "default", user)).getAttachment({ attachmentId }));
+  const sweepAfter = (ms: number) => {
+    replica.now += ms;
+    return api.sweep({});
+  };
+  await api.branch({ conversationId, newConversationId: "twig" });
+  await api.updateConversation({ conversationId: "twig", conversation: { userId: "bo the second" } });
+  await sweepAfter(HOUR);
+  await sweepAfter(25 * HOUR);
+  expect(await fetchAs("bo the second")).toBe("ok");
+
+  await api.purge({ userId: "bo the second" });
+  await api.sweep({});
+  await sweepAfter(25 * HOUR);
+  expect([await fetchAs("ann"), await fetchAs("bo the second")]).toEqual(["ok", "ATTACHMENT_NOT_FOUND"]);
+  expect(await allText(replica.keyv)).not.toContain("second");
 });

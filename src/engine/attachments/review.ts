@@ -22,6 +22,8 @@ import { loadReference, markersOf, REVIEW_AFTER_MS, releaseRecord, swapReference
 
 const RELEASED_PER_STEP = 64;
 const REVIEWED_AT_ONCE = 8;
+/** Nothing tells a live tree that its last branch has gone, so a reference of several users is reviewed this often. */
+const SHARED_REVIEW_MS = 24 * 3_600_000;
 
 /** `unknown` while a live reply, whose deltas may mention it, is all that could. */
 type Usage = "used" | "unused" | "unknown";
@@ -92,7 +94,8 @@ async function review(
     const now = services.clock.now();
     if (!released && !(before?.dueMs && before.dueMs <= now)) return undefined;
     const { usage, userIds } = before ? await judge(services, attachment, tree, before) : UNUSED;
-    const dueMs = usage === "unknown" ? now + REVIEW_AFTER_MS : 0;
+    const waitMs = usage === "unknown" ? REVIEW_AFTER_MS : userIds.length > 1 ? SHARED_REVIEW_MS : 0;
+    const dueMs = waitMs && now + waitMs;
     const after = before && usage !== "unused" ? { ...before, userIds, dueMs } : undefined;
     swapReference(edit.batch, attachment, tree, before, after);
     // An upload that a message has used lasts no longer than the messages do.
