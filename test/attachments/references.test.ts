@@ -4,7 +4,7 @@ import { createEngine } from "../../src/engine/index.js";
 import { attachmentAddress } from "../../src/storage/layout.js";
 import { sending } from "../behaviour/calls.js";
 import { HOUR } from "../behaviour/world.js";
-import { apiOf, engineTransport } from "../faults/harness/api.js";
+import { apiOf, collect, engineTransport } from "../faults/harness/api.js";
 import { outcome, replicaOn, said } from "../faults/harness/replicas.js";
 import { allText } from "../support/records.js";
 
@@ -88,4 +88,16 @@ test("a user loses a file within a day of losing the last branch that shares it"
   await sweepAfter(25 * HOUR);
   expect([await fetchAs("ann"), await fetchAs("bo the second")]).toEqual(["ok", "ATTACHMENT_NOT_FOUND"]);
   expect(await allText(replica.keyv)).not.toContain("second");
+});
+
+test("an import refuses an attachment whose bytes do not match its hash, and keeps none of it", async () => {
+  const { api } = await withFile();
+  const exported = await collect(api.exportConversation({ conversationId }));
+  const frames = exported.map(({ conversation, messages, attachmentChunk }) => ({
+    conversation: conversation && { ...conversation, id: "copy" },
+    messages,
+    attachmentChunk: attachmentChunk && { ...attachmentChunk, data: Buffer.from("bytez") },
+  }));
+  await expect(api.importConversation(sending(frames))).rejects.toThrow("attachment_chunk.attachment.sha256");
+  expect((await api.listUploads({})).attachments).toEqual([]);
 });

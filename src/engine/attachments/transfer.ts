@@ -8,7 +8,7 @@ import {
   type Message,
 } from "../../common/api.js";
 import { attachmentIdsOf, hasAttachments, withIdsChanged } from "../../domain/attachments.js";
-import { invalid } from "../../domain/errors.js";
+import { invalid, quote } from "../../domain/errors.js";
 import type { View } from "../tree/view.js";
 import type { Parts } from "./blobs.js";
 import { opened } from "./handlers.js";
@@ -73,6 +73,11 @@ export class ImportedAttachments {
       attachment,
       data(attachment.sizeBytes),
       REVIEW_AFTER_MS,
+      (sha256) => {
+        if (!attachment.sha256 || attachment.sha256 === sha256) return;
+        const problem = `does not match the bytes of ${quote(attachment.id)}; export it again, or leave the hash out`;
+        throw invalid("attachment_chunk.attachment.sha256", problem);
+      },
     );
     this.#ids.set(attachment.id, id);
   }

@@ -45,6 +45,7 @@ export async function upload(
   facts: FileFacts,
   source: AsyncIterable<Uint8Array> | Iterable<Uint8Array>,
   keepMs: number,
+  checkHash?: (sha256: string) => void,
 ): Promise<Attachment> {
   const { store, clock } = parts;
   const { tenant, userId } = owner;
@@ -68,6 +69,7 @@ export async function upload(
     await writer.flush();
 
     const sha256 = digest.digest("hex");
+    checkHash?.(sha256);
     const id = idOf(owner, sha256);
     const mediaType = facts.mediaType || typeOfBytes({ case: "data", value: start }) || ANY_FILE;
     // The new blob replaces any earlier one, so uploading a file again repairs it, or moves it to the bucket.
