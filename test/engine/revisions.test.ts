@@ -132,6 +132,17 @@ test("a redaction is finished although a file in its replacement has been freed 
   expect(await replica.leftovers()).toEqual([]);
 });
 
+test("a branch keeps a replacement part that only lists a file which is gone", async () => {
+  const { api } = await replicaOn();
+  await api.append(first);
+  await branch(api, "twig");
+  const attachmentId = `att_${"0".repeat(32)}`;
+  const providerFields = { format: Format.GEMINI, json: `{"data":"turnstore-attachment:${attachmentId}"}` };
+  const parts = [{ ...partsOf("gone")[0], providerFields, embeddedAttachments: [{ attachmentId }] }];
+  await api.redactMessage({ conversationId, messageId: "m", parts });
+  expect([await textIn(api, conversationId), await textIn(api, "twig")]).toEqual(["gone", "gone"]);
+});
+
 test("a damaged branch holds up no other, and the redaction ends once it is deleted", async () => {
   const { api, keyv } = await replicaOn();
   await api.append(first);

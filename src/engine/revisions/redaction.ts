@@ -6,7 +6,7 @@
 
 import { create } from "@bufbuild/protobuf";
 import { ErrorReason, EventKind, type Message, MessageSchema, type Part } from "../../common/api.js";
-import { attachmentIdsOf } from "../../domain/attachments.js";
+import { attachmentIdsOf, mapHolders } from "../../domain/attachments.js";
 import { copyHead } from "../../domain/copies.js";
 import { dataLoss, hasReason, quote, TurnstoreError } from "../../domain/errors.js";
 import { type Redaction, RedactionSchema } from "../../domain/records.js";
@@ -15,6 +15,7 @@ import { microsOf } from "../../domain/time.js";
 import { type Address, dueEntry, redactionKey, uidOfTree } from "../../storage/layout.js";
 import { attachMessages } from "../attachments/attach.js";
 import { likeStored } from "../attachments/compare.js";
+import { extractFiles } from "../attachments/extract.js";
 import { StoredAttachment } from "../attachments/record.js";
 import { type Caller, canAccess } from "../call.js";
 import { Draft } from "../conversations/draft.js";
@@ -131,6 +132,13 @@ async function spread(services: Services, tenant: string, redaction: Redaction):
   throw dataLoss(`${which} shares this message and is damaged, so the redaction is not finished`);
 }
 
+/** Provider fields do not count: a part keeps those only where it is unchanged, and so has its files already. */
+function filesNeededBy(part: Part): string[] {
+  const message = create(MessageSchema, { parts: [part] });
+  const content = mapHolders(message, (holder) => ({ ...holder, providerFields: undefined }));
+  return attachmentIdsOf(extractFiles(content, () => undefined));
+}
+
 /**
  * Only the first conversation keeps the replacement's attachments alive, and it may have dropped them since. The
  * others must lose the old content all the same, so they get the parts that are left.
@@ -144,7 +152,7 @@ async function withoutFreedFiles(
     ignoringDamage(async () => !(await new StoredAttachment(services, tenant, id).load()));
   const parts: Part[] = [];
   for (const part of redaction.parts) {
-    const freed = await Promise.all(attachmentIdsOf(create(MessageSchema, { parts: [part] })).map(isFreed));
+    const freed = await Promise.all(filesNeededBy(part).map(isFreed));
     if (!freed.includes(true)) parts.push(part);
   }
   return { ...redaction, parts };
