@@ -11,12 +11,9 @@ import {
   Format,
   type Message,
   MessageStatus,
-  type Usage,
-  UsageSchema,
 } from "../common/api.js";
 import { sleep } from "./backoff.js";
 import type { Calls } from "./calls.js";
-import { change as stateChange } from "./changes.js";
 import { DeltaLog } from "./delta-log.js";
 import type { Dispatcher } from "./dispatcher.js";
 import { aborted, hasReason, invalid, TurnstoreError, unless } from "./errors.js";
@@ -60,10 +57,9 @@ export class ReplySender {
   #sentAt = Number.NEGATIVE_INFINITY;
   #pump: Promise<void> | undefined;
   #finished: Promise<AppendDeltaResponse> | undefined;
-  /** Set when `options.signal` ended the message, which it does before the usage is known. */
-  #endedBySignal = false;
+  /** The answer to this writer's finish. After `options.signal` or a refusal, that comes before the usage is known. */
+  #ended: AppendDeltaResponse | undefined;
   #lateUsage: Promise<unknown> | undefined;
-  readonly #model: string;
 
   /** `lease` is the enclosing run's lease or, for a reply outside a run, the length of its own in ms. */
   constructor(
@@ -80,7 +76,6 @@ export class ReplySender {
     this.#calls = calls;
     this.#uid = response.uid;
     this.log = new DeltaLog(request.reply?.parts ?? []);
-    this.#model = request.reply?.model ?? "";
     this.#batchMs = batchMs;
     this.#window = dispatcher.deltaWindow;
     const renew = () => this.#send(0);
@@ -97,7 +92,6 @@ export class ReplySender {
     const lose = () => this.#stop(this.#lease.signal.reason);
     const cancel = () => {
       if (!signal || this.#finished) return;
-      this.#endedBySignal = true;
       this.finish(create(FinishSchema, { status: MessageStatus.CANCELLED })).catch(() => {});
       this.#stopped.abort(aborted(signal));
     };
@@ -171,20 +165,10 @@ export class ReplySender {
       const providerEvents = log && { format: log.format, events: log.ends(this.#acknowledged) };
       const index = providerEvents ? this.#length - providerEvents.events.length : this.#acknowledged;
       await this.#send(index, { providerEvents }, finish).catch(ignoreStop);
-    } else if (this.#endedBySignal && finish.usage) {
-      // The server takes a second finish for a resend of the first, and would not count it.
-      await this.#recordUsage(finish.usage, finish.model).catch(ignoreStop);
+    } else if (this.#ended && finish.usage) {
+      const { nextIndex, status } = this.#ended;
+      await this.#send(nextIndex, {}, { status, usage: finish.usage, model: finish.model }).catch(ignoreStop);
     }
-  }
-
-  /** Adds to the totals what has not been counted from a provider's events. */
-  async #recordUsage(given: Usage, model: string): Promise<void> {
-    const ended = this.#events && (await this.#finished);
-    const stored = ended && (await this.#readStored(ended.messageIds)).at(-1);
-    const usage = stored?.usage ? usageBeyond(given, stored.usage) : given;
-    if (!usage) return;
-    const changes = [stateChange.recordUsage(usage, model || stored?.model || this.#model)];
-    await this.#calls.updateState({ conversationId: this.conversationId, expectedUid: this.#uid, changes });
   }
 
   async #finish(finish: Finish): Promise<AppendDeltaResponse> {
@@ -262,14 +246,13 @@ export class ReplySender {
     const batch = this.#batchAt(this.#acknowledged);
     const entries = batch.providerEvents?.events ?? batch.deltas ?? [];
     // Keep what came before the refused entry. The server may then find another fault, earlier in the batch.
-    for (let refusal: unknown = error, first = true; refusesContent(refusal); first = false) {
-      const at = Number(/^(?:deltas|provider_events\.events)\[(\d+)/.exec(refusal.detail.field)?.[1]);
-      if (at < entries.length) entries.length = at;
-      else if (!first && entries.length === 0) return;
-      else if (!first) entries.length = 0;
-      const finish = { status: MessageStatus.INTERRUPTED };
+    entries.splice(refusedEntry(error) ?? entries.length);
+    const finish = { status: MessageStatus.INTERRUPTED };
+    for (;;) {
       const kept = entries.length > 0 ? batch : {};
-      refusal = await this.#send(this.#acknowledged, kept, finish).catch((again: unknown) => again);
+      const outcome = await this.#send(this.#acknowledged, kept, finish).catch((again: unknown) => again);
+      if (!refusesContent(outcome) || entries.length === 0) return;
+      entries.splice(Math.min(refusedEntry(outcome) ?? 0, entries.length - 1));
     }
   }
 
@@ -307,27 +290,19 @@ export class ReplySender {
     // The server knows whether a provider's stream reached its end.
     const cutShort =
       this.#events && expected === MessageStatus.COMPLETE && response.status === MessageStatus.INTERRUPTED;
-    if (response.status === expected || cutShort) return response;
-    const detail = { reason: ErrorReason.MESSAGE_FINISHED };
-    throw new TurnstoreError(Code.FailedPrecondition, "Another writer ended the reply. Stop writing", detail);
+    if (response.status !== expected && !cutShort) {
+      const problem = "Another writer ended the reply. Stop writing";
+      throw new TurnstoreError(Code.FailedPrecondition, problem, { reason: ErrorReason.MESSAGE_FINISHED });
+    }
+    if (finish) this.#ended = response;
+    return response;
   }
 }
 
-const figures = [
-  "inputTokens",
-  "cacheReadTokens",
-  "cacheWriteTokens",
-  "outputTokens",
-  "reasoningTokens",
-  "costNanoUsd",
-] as const;
-
-/** Undefined if no figure exceeds the counted one. */
-function usageBeyond(given: Usage, counted: Usage): Usage | undefined {
-  const higher = figures.filter((figure) => given[figure] > counted[figure]);
-  const more = create(UsageSchema);
-  for (const figure of higher) more[figure] = given[figure] - counted[figure];
-  return higher.length > 0 ? more : undefined;
+/** The index of the delta or event that an error names, if it names one. */
+function refusedEntry({ detail }: TurnstoreError): number | undefined {
+  const index = /^(?:deltas|provider_events\.events)\[(\d+)/.exec(detail.field)?.[1];
+  return index === undefined ? undefined : Number(index);
 }
 
 function refusesContent(error: unknown): error is TurnstoreError {

@@ -81,8 +81,10 @@ export function minus(a: ModelUsage, b: ModelUsage): ModelUsage {
 export const covers = (sums: ModelUsage, part: ModelUsage): boolean =>
   sums.responses >= part.responses && FIGURES.every(([figure]) => sums[figure] >= part[figure]);
 
-export const hasFigures = (sums: ModelUsage | UsageTotals): boolean =>
-  sums.responses > 0 || FIGURES.some(([figure]) => sums[figure] > 0n);
+export const isZero = (usage: Usage | ModelUsage | UsageTotals): boolean =>
+  FIGURES.every(([figure]) => usage[figure] <= 0n);
+
+export const hasFigures = (sums: ModelUsage | UsageTotals): boolean => sums.responses > 0 || !isZero(sums);
 
 /** Adds one model's sums to a list by model. Models past the first `most` stand under the empty name. */
 export function including(

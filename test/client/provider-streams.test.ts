@@ -351,6 +351,7 @@ describe("the usage of a stopped stream", () => {
     for (const _attempt of [1, 2]) await failure(reply.finish({ usage }));
     expect(await usageOf(conversationId)).toMatchObject({
       ...usage,
+      responses: 1,
       byModel: [{ model: expect.stringMatching(/-test$/) }],
     });
   });
@@ -371,16 +372,17 @@ test.each([
       { type: "response.completed", response: { status: "completed", output: [orphan] } },
     ],
   ],
-])("a stream with %s is ended, and keeps what came before", async (_, format, events) => {
+])("a stream with %s is ended, and keeps its usage and what came before", async (_, format, events) => {
   const conversationId = freshId();
   const reply = await shared.direct.startReply({ conversationId }, { batchMs: 3_600_000 });
   // The next batch then waits for the finish, and so holds every event.
   await reply.pipe([""], { format });
   await reply.flush();
   await reply.pipe(events, { format });
-  await failure(reply.finish());
+  await failure(reply.finish({ usage: { outputTokens: 7n } }));
   const stored = await shared.head(conversationId);
   expect([stored.status, textOf(stored)]).toEqual([MessageStatus.INTERRUPTED, "Half"]);
+  expect((await shared.direct.getState({ conversationId })).usage.outputTokens).toBe(7n);
 });
 
 test("openai's chat helper is recorded as it came, although it builds a legacy call inside a chunk", async () => {

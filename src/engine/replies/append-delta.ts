@@ -49,11 +49,16 @@ async function answerEnded(
   request: AppendDeltaRequest,
   events: ParsedEvents | undefined,
 ): Promise<AppendDeltaResponse> {
-  const { runId, messageId } = request;
+  const { runId, messageId, finish } = request;
   const found = await draft.tree.find(messageId);
-  if (found && repeatsEnded(found, request)) return answerWith(draft, found);
-  const lost = found?.node.lost || (runId ? await lostRunState(draft, runId) : undefined);
-  if (found?.node.lost && (await countLateUsage(draft, found, request, events))) {
+  if (found && repeatsEnded(found, request)) {
+    const stopped = found.message.status !== MessageStatus.COMPLETE;
+    if (stopped && (await countLateUsage(draft, found, finish))) tx.head = draft.head;
+    return answerWith(draft, found);
+  }
+  const lostRun = runId ? await lostRunState(draft, runId) : undefined;
+  const lost = found?.node.lost || lostRun;
+  if (found?.node.lost && (!runId || lostRun) && (await countLateUsage(draft, found, finish, events))) {
     tx.head = draft.head;
     tx.refusal = runLost("message_id", runId, lost);
     return answerWith(draft, found);

@@ -1,18 +1,12 @@
 import { create } from "@bufbuild/protobuf";
-import {
-  type AppendDeltaRequest,
-  EventKind,
-  StateChangeResultSchema,
-  StateChangeSchema,
-} from "../../common/api.js";
-import { usageBeyond, usageWith } from "../../domain/usage.js";
+import { EventKind, type Finish, StateChangeResultSchema, StateChangeSchema } from "../../common/api.js";
+import { isZero, usageBeyond, usageWith } from "../../domain/usage.js";
 import { type ParsedEvents, usageIn } from "../../formats/streams/index.js";
 import { treeKeys } from "../../storage/layout.js";
 import { attachMessages } from "../attachments/attach.js";
 import type { Draft } from "../conversations/draft.js";
 import { rewriteMessage } from "../messages/rewrite.js";
 import type { MessageRecord } from "../tree/message-record.js";
-import { lostRunState } from "./runs.js";
 import { overlaid } from "./streamed-messages.js";
 
 /**
@@ -22,14 +16,14 @@ import { overlaid } from "./streamed-messages.js";
 export async function countLateUsage(
   draft: Draft,
   reply: MessageRecord,
-  { finish, runId }: AppendDeltaRequest,
-  events: ParsedEvents | undefined,
+  finish: Finish | undefined,
+  events?: ParsedEvents,
 ): Promise<boolean> {
   const { head } = draft;
   const { node } = reply;
   const reported = finish && overlaid(events && usageIn(events), finish.usage);
   const inherited = node.slot <= (head.base?.slot ?? 0);
-  if (!reported || inherited || (runId && !(await lostRunState(draft, runId)))) return false;
+  if (!reported || inherited) return false;
   const marker = treeKeys.lateUsage(head.tree, node.slot);
   if ((await draft.payloads([marker]))[0]) return false;
 
@@ -38,6 +32,7 @@ export async function countLateUsage(
   const { message } = last;
   const model = finish.model || message.model;
   const usage = message.usage ? usageBeyond(reported, message.usage) : reported;
+  if (message.usage && isZero(usage)) return false;
   draft.beginVersion(EventKind.STATE_CHANGED);
   // An earlier estimate was for fewer tokens, so it is made again.
   const { estimatedCostNanoUsd } = reported;

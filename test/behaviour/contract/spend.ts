@@ -1,6 +1,6 @@
 import { timestampFromMs } from "@bufbuild/protobuf/wkt";
 import { expect } from "vitest";
-import { Format, UsageGroup } from "../../../src/common/api.js";
+import { Format, MessageStatus, UsageGroup } from "../../../src/common/api.js";
 import { collect, invalid, pages, sending } from "../calls.js";
 import { assistant, change, live, range, seconds, talk, user, words } from "../messages.js";
 
@@ -86,6 +86,25 @@ export function spend(it) {
     expect(await stopped("a", undefined, { ...input, ...output })).toEqual([1, 0n, priceOf(5n), 0]);
     expect(await stopped("b", input, output)).toEqual([2, 0n, 2n * priceOf(5n), 0]);
     expect(await stopped("c", input, { costNanoUsd: 3n })).toEqual([3, 3n, 2n * priceOf(5n), 0]);
+  });
+
+  it("counts what a writer adds to the finish with which it stopped its reply", async ({ api, chat, id }) => {
+    const ended = async (messageId: string, status, early, late) => {
+      await chat.add([live(messageId, { model: "gpt-4o" })], { create: { userId: id } });
+      const finish = (usage) =>
+        chat.appendDelta({ messageId, deltas: words("x"), finish: { status, usage } });
+      const { version } = await finish(early);
+      expect((await finish(early)).version).toBe(version);
+      for (const _ of range(2)) expect((await finish(late)).status).toBe(status);
+      const { responses, estimatedCostNanoUsd } = await total(api, id);
+      return [responses, estimatedCostNanoUsd];
+    };
+    const { CANCELLED, INTERRUPTED, COMPLETE } = MessageStatus;
+    const input = { inputTokens: 1000n };
+    const whole = { ...input, outputTokens: 5n };
+    expect(await ended("a", CANCELLED, undefined, whole)).toEqual([1, priceOf(5n)]);
+    expect(await ended("b", INTERRUPTED, input, whole)).toEqual([2, 2n * priceOf(5n)]);
+    expect(await ended("c", COMPLETE, input, whole)).toEqual([3, 2n * priceOf(5n) + priceOf(0n)]);
   });
 
   it("dates an import by its messages, in any time zone", async ({ api, id: userId }) => {

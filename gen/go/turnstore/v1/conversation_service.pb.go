@@ -1437,7 +1437,8 @@ type Finish struct {
 	Status MessageStatus `protobuf:"varint,1,opt,name=status,proto3,enum=turnstore.v1.MessageStatus" json:"status,omitempty"`
 	// Added to the conversation's totals. If the reply's run was cancelled or has
 	// lapsed, the request fails, but its usage is still added, once, in a version
-	// of its own. The stopped message then shows it, with the model.
+	// of its own. The stopped message then shows it, with the model. A writer that
+	// ended its reply as cancelled or interrupted adds it by repeating the finish.
 	Usage *Usage `protobuf:"bytes,2,opt,name=usage,proto3" json:"usage,omitempty"`
 	// As Message.finish_reason.
 	FinishReason string `protobuf:"bytes,3,opt,name=finish_reason,json=finishReason,proto3" json:"finish_reason,omitempty"`

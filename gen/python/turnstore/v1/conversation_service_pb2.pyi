@@ -768,7 +768,8 @@ class Finish(google.protobuf.message.Message):
     def usage(self) -> turnstore.v1.usage_pb2.Usage:
         """Added to the conversation's totals. If the reply's run was cancelled or has
         lapsed, the request fails, but its usage is still added, once, in a version
-        of its own. The stopped message then shows it, with the model.
+        of its own. The stopped message then shows it, with the model. A writer that
+        ended its reply as cancelled or interrupted adds it by repeating the finish.
         """
 
     @property
