@@ -44,7 +44,8 @@ class Worker:
         self._task = asyncio.create_task(work(), name=name)
 
     async def join(self) -> None:
-        await self._task
+        # A loop that shuts down cancels this task too. Awaiting it would then abort the caller's cleanup.
+        await asyncio.wait([self._task])
 
 
 async def gather(calls: Iterable[Callable[[], Coroutine[Any, Any, T]]]) -> list[T]:

@@ -336,3 +336,30 @@ def test_a_reply_opened_again_by_its_request_id_is_never_spliced(store, cid, chu
             reply.text(chunk)
             reply.flush()
     assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_INTERRUPTED, "Yes, ")
+
+
+def test_a_reply_is_cancelled_when_every_task_is(store, cid):
+    """As at the end of `asyncio.run`, which is also how Python 3.10 handles Ctrl-C."""
+
+    async def main():
+        written = asyncio.Event()
+
+        async def write():
+            async with client.reply(cid) as reply:
+                await reply.text("half")
+                await reply.flush()
+                written.set()
+                await asyncio.Event().wait()
+
+        async with AsyncTurnstore() as client:
+            writer = asyncio.create_task(write())
+            await written.wait()
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+            # The writer waits only a moment for its cleanup.
+            while others := asyncio.all_tasks() - {asyncio.current_task()}:
+                await asyncio.wait(others)
+            assert writer.cancelled()
+
+    asyncio.run(main())
+    assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_CANCELLED, "half")
