@@ -24,6 +24,7 @@ class DeltaQueue:
         self._last_is_signed = False
         self._last_deltas: list[pb.Delta] = []
         self._halves: dict[tuple[int, Change], str] = {}
+        self._empty_calls: set[int] = set()
         self._queue: deque[pb.Delta] = deque()
         self._added_bytes = self._taken_bytes = 0
         for part in parts:
@@ -57,7 +58,14 @@ class DeltaQueue:
         calls = [position for position, kind in enumerate(self._kinds) if kind == "tool_call"]
         if not calls or (part is not None and part not in calls):
             raise ValueError("arguments belong to a part that tool_call() has begun")
-        self._extend(calls[-1] if part is None else part, "arguments", chunk)
+        position = calls[-1] if part is None else part
+        self._extend(position, "arguments", chunk)
+        if chunk:
+            self._empty_calls.discard(position)
+
+    def default_to_empty(self, part: int) -> None:
+        """The call's arguments will be `{}`, unless it gets some before the end."""
+        self._empty_calls.add(part)
 
     def add_signature(self, chunk: str, format: pb.Format.ValueType | None) -> None:
         if not self._kinds:
@@ -75,7 +83,9 @@ class DeltaQueue:
         self._last_is_signed |= bool(chunk)
 
     def end(self) -> None:
-        """Halves that were never completed become U+FFFD."""
+        """Halves that were never completed become U+FFFD, and arguments that never came `{}`."""
+        while self._empty_calls:
+            self._push(_delta(self._empty_calls.pop(), "arguments", "{}"))
         while self._halves:
             (part, change), _ = self._halves.popitem()
             self._push(_delta(part, change, "\ufffd"))

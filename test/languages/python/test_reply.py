@@ -363,3 +363,15 @@ def test_a_reply_is_cancelled_when_every_task_is(store, cid):
 
     asyncio.run(main())
     assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_CANCELLED, "half")
+
+
+@pytest.mark.parametrize("empty", [None, {}])
+def test_empty_arguments_give_way_to_chunks(store, cid, empty):
+    with store.reply(cid) as reply:
+        first = reply.tool_call("c1", "f", empty)
+        reply.tool_call("c2", "g", empty)
+        reply.signature("sig", "gemini")
+        reply.flush()
+        reply.tool_arguments("")
+        reply.tool_arguments('{"a":1}', first)
+    assert [call.arguments for call in turnstore.tool_calls_of(last(store, cid))] == ['{"a":1}', "{}"]

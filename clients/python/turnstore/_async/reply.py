@@ -89,10 +89,14 @@ class AsyncReply:
         """Begins a tool call, and returns its position for `tool_arguments()`.
 
         With no `id`, as from Gemini, the server makes one. `arguments` is a dict, or its first chunk of JSON.
+        None or an empty dict, as Anthropic begins each call, is stored as `{}` only if no chunk follows.
         """
         text = arguments_text(arguments)
         position = await self.part(tool_call(id, name, ""))
-        await self.tool_arguments(text, position)
+        if text == "{}" and not isinstance(arguments, str):
+            self._sender.open_log().deltas().default_to_empty(position)
+        else:
+            await self.tool_arguments(text, position)
         return position
 
     async def tool_arguments(self, chunk: str, part: int | None = None) -> None:

@@ -90,10 +90,14 @@ class Reply:
         """Begins a tool call, and returns its position for `tool_arguments()`.
 
         With no `id`, as from Gemini, the server makes one. `arguments` is a dict, or its first chunk of JSON.
+        None or an empty dict, as Anthropic begins each call, is stored as `{}` only if no chunk follows.
         """
         text = arguments_text(arguments)
         position = self.part(tool_call(id, name, ""))
-        self.tool_arguments(text, position)
+        if text == "{}" and not isinstance(arguments, str):
+            self._sender.open_log().deltas().default_to_empty(position)
+        else:
+            self.tool_arguments(text, position)
         return position
 
     def tool_arguments(self, chunk: str, part: int | None = None) -> None:
