@@ -26,6 +26,14 @@ def provider_json(value: Any) -> str:
     return json_text(value, _plain)
 
 
+def structure_json(value: Any) -> str:
+    """For messages or arguments. Bytes in their place are unparsed JSON, and would pass as base64 text."""
+    items = value if isinstance(value, list | tuple) else [value]
+    if any(isinstance(item, bytes | bytearray | memoryview) for item in items):
+        raise TypeError("expected a dict or text, not bytes. Parse JSON with json.loads")
+    return provider_json(value)
+
+
 def model_fields(model: Any, exclude: set[str] | None = None) -> Any:
     """A pydantic model as its API spells it."""
     # The SDKs' parsed responses dump correctly, but with pages of warnings. Pydantic 1 has no such option.

@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 from typing_extensions import Unpack
 
 from turnstore import v1 as pb
-from turnstore._json import provider_json, well_formed
+from turnstore._json import provider_json, structure_json, well_formed
 from turnstore._options import MessageFields
 
 Content: TypeAlias = str | pb.Part | Sequence[str | pb.Part]
@@ -62,7 +62,9 @@ def tool_calls_of(message: pb.Message) -> list[pb.ToolCall]:
 
 
 def arguments_text(arguments: Arguments) -> str:
-    return arguments if isinstance(arguments, str) else provider_json({} if arguments is None else arguments)
+    if isinstance(arguments, str):
+        return arguments
+    return structure_json({} if arguments is None else arguments)
 
 
 def tool_output(output: Any) -> dict[str, Any]:

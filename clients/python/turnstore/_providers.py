@@ -9,7 +9,7 @@ from typing import Any, Literal, get_args
 
 from turnstore import v1 as pb
 from turnstore._format_names import Format
-from turnstore._json import provider_json
+from turnstore._json import structure_json
 from turnstore._messages import message_list
 
 
@@ -66,7 +66,7 @@ def content_fields(
     if format is not None:
         provider = pb.ProviderInput(
             format=format_number(format),
-            json=provider_json(messages),
+            json=structure_json(messages),
             parent_id=parent_id,
             new_root=new_root,
             sidechain=sidechain,

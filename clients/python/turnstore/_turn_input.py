@@ -12,7 +12,7 @@ from typing import Any, Literal
 
 from turnstore._errors import TurnstoreError
 from turnstore._format_names import Format
-from turnstore._json import provider_json
+from turnstore._json import structure_json
 from turnstore._providers import format_number, text_entry
 
 _LIST_KEYS = {"gemini": "contents", "openai-responses": "input"}
@@ -30,7 +30,7 @@ class Entries:
     def of(format: Format, name: Literal["input", "output"], value: Any) -> Entries:
         """`value` is a string, a message, a response or a list of those."""
         format_number(format)
-        plain = json.loads(provider_json(value))
+        plain = json.loads(structure_json(value))
         items = plain if isinstance(plain, list) else [plain]
         if not all(isinstance(item, str | dict) for item in items):
             kind = type(value).__name__

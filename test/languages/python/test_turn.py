@@ -139,3 +139,18 @@ def test_an_async_turn_and_a_streamed_one(store, cid):
 
     asyncio.run(main())
     assert [text for _, text in said(store, cid)] == ["first", "1 message", "second", "streamed"]
+
+
+def test_json_given_as_bytes_is_refused_and_not_stored_as_base64(store, cid):
+    body = b'{"role":"assistant","content":"Hi"}'
+    for mistake in [
+        lambda: store.append(cid, body, format="openai-chat"),
+        lambda: store.replace(cid, [bytearray(body)], format="openai-chat"),
+        lambda: store.context(cid, format="openai-chat", input=body),
+        lambda: store.turn(cid, body, lambda _: "Hi", format="openai-chat"),
+        lambda: store.turn(cid, "Hi", lambda _: body, format="openai-chat"),
+        lambda: tool_call("c1", "f", b"{}"),
+    ]:
+        with pytest.raises(TypeError, match="not bytes"):
+            mistake()
+    assert not store.exists(cid)

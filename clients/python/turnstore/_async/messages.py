@@ -11,7 +11,7 @@ from typing_extensions import Unpack
 
 from turnstore import v1 as pb
 from turnstore._format_names import Format
-from turnstore._json import provider_json
+from turnstore._json import structure_json
 from turnstore._messages import Content, parts_of
 from turnstore._options import (
     AppendOptions,
@@ -157,7 +157,7 @@ class AsyncMessageMethods(AsyncConnection):
         """
         check_lists(options)
         if options.get("input") is not None and not isinstance(options["input"], pb.ProviderInput):
-            options["input"] = pb.ProviderInput(json=provider_json(options["input"]))
+            options["input"] = pb.ProviderInput(json=structure_json(options["input"]))
         response = await self.conversations.GetContext(
             pb.GetContextRequest(conversation_id=conversation_id, format=format_number(format), **options)
         )

@@ -12,7 +12,7 @@ from typing_extensions import Unpack
 
 from turnstore import v1 as pb
 from turnstore._format_names import Format
-from turnstore._json import provider_json
+from turnstore._json import structure_json
 from turnstore._messages import Content, parts_of
 from turnstore._options import (
     AppendOptions,
@@ -158,7 +158,7 @@ class MessageMethods(Connection):
         """
         check_lists(options)
         if options.get("input") is not None and not isinstance(options["input"], pb.ProviderInput):
-            options["input"] = pb.ProviderInput(json=provider_json(options["input"]))
+            options["input"] = pb.ProviderInput(json=structure_json(options["input"]))
         response = self.conversations.GetContext(
             pb.GetContextRequest(conversation_id=conversation_id, format=format_number(format), **options)
         )
