@@ -137,8 +137,8 @@ func (s *replySender) end(finish *pb.Finish) (*pb.AppendDeltaResponse, error) {
 		if hasEvents && s.log.batch(request) > s.acknowledged || finish.GetUsage() != nil {
 			_, err = s.send(ctx, request)
 		}
-	} else if !first && s.response != nil && !hasEvents && finish.GetUsage() != nil {
-		// The server would take a second finish for a resend of the first, and not count it.
+	} else if (!first && s.response != nil || refusesContent(s.err)) && !hasEvents && finish.GetUsage() != nil {
+		// The reply has been ended without the usage. The server would take a second finish for a resend.
 		usage := change.RecordUsage(&pb.RecordUsage{Usage: finish.Usage, Model: cmp.Or(finish.Model, s.model)})
 		_, err = s.client.UpdateState(ctx, &pb.UpdateStateRequest{
 			ConversationId: s.lease.conversationID, ExpectedUid: &s.uid, Changes: []*pb.StateChange{usage},

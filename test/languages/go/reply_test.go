@@ -247,3 +247,25 @@ func TestConcurrentWritersLoseNothing(t *testing.T) {
 	}))
 	f.endsWith(complete, strings.Repeat("a", 40))
 }
+
+func TestTheUsageOfAReplyWithARefusedPartCounts(t *testing.T) {
+	f := setUp(t)
+	refused := func(heard bool) func(context.Context, *turnstore.Reply) error {
+		return func(ctx context.Context, reply *turnstore.Reply) error {
+			f.is(errors.Join(reply.Text("good"), second(reply.Part(&pb.Part{Kind: &pb.Part_Json{Json: "{"}}))), nil)
+			if heard {
+				<-ctx.Done()
+			}
+			return second(reply.Finish(billed))
+		}
+	}
+	for round, heard := range []bool{false, true} {
+		f.is(second(f.client.Reply(f.ctx, f.ask("hi"), refused(heard))), turnstore.ErrInvalidArgument)
+		f.endsWith(interrupted, "good")
+		f.equal(f.outputTokens(), 5*(round+1))
+	}
+	f.is(f.client.Run(f.ctx, &pb.StartRunRequest{ConversationId: f.id}, func(ctx context.Context, run *turnstore.Run) error {
+		return second(run.Reply(ctx, nil, refused(false)))
+	}), turnstore.ErrInvalidArgument)
+	f.equal(f.outputTokens(), 15)
+}

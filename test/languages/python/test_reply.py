@@ -375,3 +375,37 @@ def test_empty_arguments_give_way_to_chunks(store, cid, empty):
         reply.tool_arguments("")
         reply.tool_arguments('{"a":1}', first)
     assert [call.arguments for call in turnstore.tool_calls_of(last(store, cid))] == ['{"a":1}', "{}"]
+
+
+@pytest.mark.parametrize("heard", [False, True])
+def test_the_usage_of_a_reply_with_a_refused_part_counts(store, cid, heard):
+    with pytest.raises(turnstore.InvalidArgumentError), store.reply(cid) as reply:
+        reply.text("good")
+        reply.part(pb.Part(json="{broken"))
+        if heard:
+            reply.signal.wait()
+        reply.finish(usage=pb.Usage(output_tokens=5), model="m")
+    message = last(store, cid)
+    assert (message.status, text_of(message), message.model) == (pb.MESSAGE_STATUS_INTERRUPTED, "good", "m")
+    assert store.get(cid).usage.output_tokens == 5
+
+
+def test_refused_usage_costs_neither_the_text_nor_the_conversation(store, cid):
+    with pytest.raises(turnstore.InvalidArgumentError), store.reply(cid) as reply:
+        reply.text("good")
+        reply.finish(usage=pb.Usage(output_tokens=-5))
+    assert (last(store, cid).status, text_of(last(store, cid))) == (pb.MESSAGE_STATUS_INTERRUPTED, "good")
+
+
+def test_a_task_that_is_cancelled_as_it_finishes_still_reports_its_usage(store, cid, until):
+    async def main():
+        async with AsyncTurnstore() as client:
+            with anyio.CancelScope() as scope:
+                async with client.reply(cid) as reply:
+                    await reply.text("all")
+                    scope.cancel()
+                    await reply.finish(usage=pb.Usage(output_tokens=5))
+            await asyncio.to_thread(until, lambda: not store.get(cid).HasField("run"))
+
+    asyncio.run(main())
+    assert (text_of(last(store, cid)), store.get(cid).usage.output_tokens) == ("all", 5)

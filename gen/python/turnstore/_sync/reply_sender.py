@@ -37,6 +37,7 @@ class ReplySender:
         self.finished = False
         self._log = log
         self._has_owned = False
+        self._spent = pb.Finish()
         self._renew_seconds = min(lease / 3, _RENEW_SECONDS)
         self._stopped = runtime.Event()
         patient = channel.for_lease(lease, self._stopped.is_set)
@@ -68,6 +69,9 @@ class ReplySender:
                 raise
 
     def finish(self, finish: pb.Finish) -> pb.AppendDeltaResponse | None:
+        if finish.HasField("usage"):
+            # If this call fails or is cancelled, close() reports it: the provider bills all the same.
+            self._spent = pb.Finish(usage=finish.usage, model=finish.model)
         try:
             self.open_log().end()
             return self.flush(finish)
@@ -85,6 +89,7 @@ class ReplySender:
         # KeyboardInterrupt and a task's cancellation are no Exception: someone asked to stop.
         failed = isinstance(cause, Exception)
         finish = pb.Finish(status=pb.MESSAGE_STATUS_INTERRUPTED if failed else pb.MESSAGE_STATUS_CANCELLED)
+        finish.MergeFrom(self._spent)
         with suppress(Exception):  # The caller is being given the error that led here.
             if isinstance(self.signal.reason, RunLostError):
                 self._report_late_usage(finish)
@@ -98,6 +103,9 @@ class ReplySender:
             try:
                 self._send(finish)
             except TurnstoreError as error:
+                if error.detail.field.startswith("finish") and finish.HasField("usage"):
+                    finish = pb.Finish(status=finish.status)
+                    continue
                 unsent = self._log.end_index - self._log.acknowledged
                 if not unsent or not error.reason or error.retryable:
                     raise
