@@ -58,11 +58,12 @@ func (c *Client) upload(
 	err = stream.Send(&pb.UploadAttachmentRequest{MediaType: file.MediaType, Filename: file.Filename, UserId: file.UserID})
 	for more := true; more && err == nil; {
 		var data bytes.Buffer
-		_, readErr := io.CopyN(&data, content, uploadFrameBytes)
-		if readErr != nil && readErr != io.EOF {
+		// Not io.CopyN, which drops an error that comes with the frame's last bytes.
+		count, readErr := data.ReadFrom(io.LimitReader(content, uploadFrameBytes))
+		if readErr != nil {
 			return nil, fmt.Errorf("turnstore: reading the upload: %w", readErr)
 		}
-		more = readErr == nil
+		more = count == uploadFrameBytes
 		err = stream.Send(&pb.UploadAttachmentRequest{Data: data.Bytes()})
 	}
 	response, err := closeAndReceive(stream, err)

@@ -103,3 +103,20 @@ func TestAMessageIsUpdatedFoundAndRedacted(t *testing.T) {
 	must(f.client.RedactMessage(f.ctx, &pb.RedactMessageRequest{ConversationId: f.id, MessageId: id}))
 	f.endsWith(complete, "")
 }
+
+func TestAnErrorThatComesWithTheLastBytesOfAFrameFailsTheUpload(t *testing.T) {
+	f := setUp(t)
+	// A reader may give bytes and an error together, and need not repeat the error.
+	failing := io.MultiReader(bytes.NewReader(make([]byte, 1<<20)), &failsOnce{})
+	f.is(second(f.client.Upload(f.ctx, iotest.DataErrReader(failing), turnstore.UploadOptions{})), io.ErrUnexpectedEOF)
+}
+
+type failsOnce struct{ failed bool }
+
+func (r *failsOnce) Read([]byte) (int, error) {
+	if r.failed {
+		return 0, io.EOF
+	}
+	r.failed = true
+	return 0, io.ErrUnexpectedEOF
+}
