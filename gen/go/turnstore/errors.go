@@ -29,6 +29,9 @@ var (
 	ErrIncompleteStream = errors.New("turnstore: the provider's stream is incomplete")
 )
 
+// errNoToken wraps an error of [Config.TokenFunc]. The request was not sent.
+var errNoToken = errors.New("turnstore: getting a token")
+
 // Error is a failed call: the server's refusal, bad input caught before sending, a lost connection or an ended
 // context. grpc's status.Code works on it too.
 type Error struct {

@@ -80,7 +80,7 @@ func (i interceptor) stream(
 func (i interceptor) authorize(ctx context.Context) (context.Context, error) {
 	token, err := i.token(ctx)
 	if err != nil {
-		return nil, fmt.Errorf("turnstore: getting a token: %w", err)
+		return nil, fmt.Errorf("%w: %w", errNoToken, err)
 	}
 	token = strings.TrimSpace(token)
 	if token == "" {

@@ -137,7 +137,7 @@ func (s *replySender) end(finish *pb.Finish) (*pb.AppendDeltaResponse, error) {
 		if hasEvents && s.log.batch(request) > s.acknowledged || finish.GetUsage() != nil {
 			_, err = s.send(ctx, request)
 		}
-	} else if (!first && s.response != nil || refusesContent(s.err)) && !hasEvents && finish.GetUsage() != nil {
+	} else if (!first && s.response != nil || leavesOpen(s.err)) && !hasEvents && finish.GetUsage() != nil {
 		// The reply has been ended without the usage. The server would take a second finish for a resend.
 		usage := change.RecordUsage(&pb.RecordUsage{Usage: finish.Usage, Model: cmp.Or(finish.Model, s.model)})
 		_, err = s.client.UpdateState(ctx, &pb.UpdateStateRequest{
@@ -163,7 +163,7 @@ func (s *replySender) run() {
 	response, err := s.deliver(ctx)
 	s.stop(cmp.Or(err, replyFinished()))
 	s.releaseLease()
-	if refusesContent(err) {
+	if leavesOpen(err) {
 		s.interrupt(ctx, err)
 	}
 	s.update(func() {
@@ -230,7 +230,10 @@ func refusesContent(err error) bool {
 	return isAny(err, ErrInvalidArgument, ErrLimitExceeded, ErrAttachmentNotFound)
 }
 
-// interrupt ends a message whose batch was refused, which would otherwise hold the conversation until the lease
+// leavesOpen reports whether a reply that failed in this way is still this writer's to end.
+func leavesOpen(err error) bool { return refusesContent(err) || errors.Is(err, errNoToken) }
+
+// interrupt ends a message whose batch has failed, which would otherwise hold the conversation until the lease
 // ran out. It keeps what came before the refused entry, unless that is refused too.
 func (s *replySender) interrupt(ctx context.Context, refusal error) {
 	request := s.request(s.acknowledged)

@@ -1,8 +1,10 @@
 package turnstore
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
+	"errors"
 	"fmt"
 	"strings"
 	"sync"
@@ -68,8 +70,10 @@ func (r *Run) check(ctx context.Context) error {
 // end gives the run up. It fails if the run was lost or cancelled.
 func (r *Run) end(ctx context.Context) error {
 	r.lease.release()
-	if err := context.Cause(r.lease.lost); err != nil {
-		return err
+	// A renewal that had no token has stopped the work, but the run still holds the conversation.
+	lost := context.Cause(r.lease.lost)
+	if lost != nil && !errors.Is(lost, errNoToken) {
+		return lost
 	}
 	ending, cancel := withGrace(ctx)
 	defer cancel()
@@ -79,7 +83,7 @@ func (r *Run) end(ctx context.Context) error {
 		return contextError(ctx)
 	}
 	_, err := r.client.EndRun(ending, &pb.EndRunRequest{ConversationId: r.ConversationID, RunId: r.ID}, r.lease.patience)
-	return err
+	return cmp.Or(lost, err)
 }
 
 // Append adds messages as part of the run.

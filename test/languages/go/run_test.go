@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"io"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -85,4 +86,31 @@ func TestATurnIsStoredOnlyOnceTheModelHasAnswered(t *testing.T) {
 	f.is(turn(`[{"role":"user","content":"c"}]`, `[{"role":"assistant","content":"d"}]`, nil), nil)
 	f.equal(sent.Messages, []struct{ Content string }{{"a"}, {"b"}, {"c"}})
 	f.equal([]any{texts(f.messages()), f.outputTokens()}, []any{[]string{"a", "b", "c", "d"}, 5})
+}
+
+func TestAMissingTokenDoesNotLeaveTheConversationHeld(t *testing.T) {
+	f := setUp(t)
+	// There is no token until the work has been told to stop.
+	var work atomic.Pointer[context.Context]
+	client := connect(t, turnstore.Config{TokenFunc: func(context.Context) (string, error) {
+		if ctx := work.Load(); ctx != nil && (*ctx).Err() == nil {
+			return "", io.ErrClosedPipe
+		}
+		return "", nil
+	}})
+	f.is(second(client.Reply(f.ctx, f.ask("hi"), func(ctx context.Context, reply *turnstore.Reply) error {
+		work.Store(&ctx)
+		f.is(reply.Text("kept"), nil)
+		return second(reply.Finish(billed))
+	})), io.ErrClosedPipe)
+	f.endsWith(interrupted, "kept")
+	f.equal(f.outputTokens(), 5)
+
+	request := &pb.StartRunRequest{ConversationId: f.id, Lease: durationpb.New(3 * time.Second)}
+	err := client.Run(f.ctx, request, func(ctx context.Context, _ *turnstore.Run) error {
+		work.Store(&ctx)
+		<-ctx.Done()
+		return nil
+	})
+	f.equal([]any{err != nil, f.conversation().Run == nil}, []any{true, true})
 }
