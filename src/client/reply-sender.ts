@@ -163,6 +163,7 @@ export class ReplySender {
     if (hasReason(stop, RUN_CANCELLED, RUN_LAPSED)) {
       const log = this.#events;
       const providerEvents = log && { format: log.format, events: log.ends(this.#acknowledged) };
+      // If some are left out, a reply that is live after all sees the gap, and stores none.
       const index = providerEvents ? this.#length - providerEvents.events.length : this.#acknowledged;
       await this.#send(index, { providerEvents }, finish).catch(ignoreStop);
     } else if (this.#ended && finish.usage) {

@@ -75,7 +75,7 @@ func (c *Client) startReply(ctx context.Context, request *pb.AppendRequest, run 
 		RunID:          opened.RunId,
 	}
 	sender := &replySender{
-		client: c, messageID: reply.MessageID, uid: opened.Uid, model: request.Reply.Model, lease: run,
+		client: c, messageID: reply.MessageID, uid: opened.Uid, lease: run,
 	}
 	if run == nil {
 		sender.lease, sender.ownsLease = c.newLease(reply.ConversationID, reply.RunID, length), true

@@ -3,6 +3,7 @@ package turnstore
 import (
 	"fmt"
 	"reflect"
+	"slices"
 	"strings"
 	"unicode/utf8"
 
@@ -39,13 +40,30 @@ func (l *replyLog) len() int { return len(l.deltas) + len(l.events) }
 func (l *replyLog) batch(request *pb.AppendDeltaRequest) int {
 	from := int(request.Index)
 	if len(l.events) > 0 {
-		events := firstBatch(l.events[from:], func(event string) int { return len(event) })
+		events := firstBatch(l.events[from:], eventSize)
 		request.ProviderEvents = &pb.ProviderEvents{Format: l.format, Events: events}
 		return from + len(events)
 	}
 	request.Deltas = firstBatch(l.deltas[from:], func(delta *pb.Delta) int { return proto.Size(delta) })
 	return from + len(request.Deltas)
 }
+
+// streamEnds gives a request the event at its index, and as many of the last as suit one batch. A provider's
+// stream has its usage at its ends.
+func (l *replyLog) streamEnds(request *pb.AppendDeltaRequest) {
+	if int(request.Index) >= len(l.events) {
+		return
+	}
+	events := slices.Clone(l.events[request.Index:])
+	slices.Reverse(events[1:])
+	events = events[:1+len(firstBatch(events[1:], eventSize))]
+	slices.Reverse(events[1:])
+	request.ProviderEvents = &pb.ProviderEvents{Format: l.format, Events: events}
+	// If some are left out, a reply that is live after all sees the gap, and stores none.
+	request.Index = uint32(len(l.events) - len(events))
+}
+
+func eventSize(event string) int { return len(event) }
 
 func firstBatch[Entry any](entries []Entry, size func(Entry) int) []Entry {
 	total := 0

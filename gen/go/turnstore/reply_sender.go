@@ -10,7 +10,6 @@ import (
 
 	"google.golang.org/grpc/codes"
 
-	"turnstore.invalid/go/turnstore/change"
 	pb "turnstore.invalid/go/turnstore/v1"
 )
 
@@ -26,10 +25,10 @@ const (
 
 // replySender delivers a reply's log to the server, one batch at a time, and ends the message.
 type replySender struct {
-	client                *Client
-	messageID, uid, model string
-	lease                 *lease
-	ownsLease             bool
+	client         *Client
+	messageID, uid string
+	lease          *lease
+	ownsLease      bool
 	// caller is the context that the reply was started with.
 	caller context.Context
 	// writable ends when the reply takes no more writes, with the reason as its cause.
@@ -47,6 +46,8 @@ type replySender struct {
 	done     bool
 	response *pb.AppendDeltaResponse
 	err      error
+	// ending answers the request that ended the message, even if that only followed a failure.
+	ending *pb.AppendDeltaResponse
 }
 
 func (s *replySender) start(ctx context.Context) {
@@ -129,20 +130,18 @@ func (s *replySender) end(finish *pb.Finish) (*pb.AppendDeltaResponse, error) {
 	ctx, cancel := withGrace(s.caller)
 	defer cancel()
 	var err error
-	hasEvents := len(s.log.events) > 0
 	if isAny(s.err, ErrRunCancelled, ErrRunLapsed) {
 		request := s.request(s.acknowledged)
 		request.Finish = cloneOrNew(finish)
-		// A provider's last events may hold the usage.
-		if hasEvents && s.log.batch(request) > s.acknowledged || finish.GetUsage() != nil {
+		s.log.streamEnds(request)
+		if request.ProviderEvents != nil || finish.GetUsage() != nil {
 			_, err = s.send(ctx, request)
 		}
-	} else if (!first && s.response != nil || leavesOpen(s.err)) && !hasEvents && finish.GetUsage() != nil {
-		// The reply has been ended without the usage. The server would take a second finish for a resend.
-		usage := change.RecordUsage(&pb.RecordUsage{Usage: finish.Usage, Model: cmp.Or(finish.Model, s.model)})
-		_, err = s.client.UpdateState(ctx, &pb.UpdateStateRequest{
-			ConversationId: s.lease.conversationID, ExpectedUid: &s.uid, Changes: []*pb.StateChange{usage},
-		})
+	} else if (!first || s.response == nil) && s.ending != nil && finish.GetUsage() != nil {
+		// The reply was stopped before its usage was known. Repeating that finish adds it.
+		request := s.request(int(s.ending.NextIndex))
+		request.Finish = &pb.Finish{Status: s.ending.Status, Usage: finish.Usage, Model: finish.Model}
+		_, err = s.send(ctx, request)
 	}
 	if err != nil && !isAny(err, ErrRunLost, ErrConversationNotFound, ErrConflict) {
 		return s.response, errors.Join(s.err, fmt.Errorf("reporting the reply's usage: %w", err))
@@ -163,14 +162,15 @@ func (s *replySender) run() {
 	response, err := s.deliver(ctx)
 	s.stop(cmp.Or(err, replyFinished()))
 	s.releaseLease()
+	ending := response
 	if leavesOpen(err) {
-		s.interrupt(ctx, err)
+		ending = s.interrupt(ctx, err)
 	}
 	s.update(func() {
 		if err == nil && s.cancelled {
 			err = contextError(s.caller)
 		}
-		s.done, s.response, s.err = true, response, err
+		s.done, s.response, s.ending, s.err = true, response, ending, err
 	})
 }
 
@@ -227,28 +227,42 @@ func (s *replySender) nextBatch() (request *pb.AppendDeltaRequest, end int, fini
 }
 
 func refusesContent(err error) bool {
-	return isAny(err, ErrInvalidArgument, ErrLimitExceeded, ErrAttachmentNotFound)
+	return isAny(err, ErrInvalidArgument, ErrLimitExceeded, ErrAttachmentNotFound, ErrOrphanToolResult)
 }
 
 // leavesOpen reports whether a reply that failed in this way is still this writer's to end.
 func leavesOpen(err error) bool { return refusesContent(err) || errors.Is(err, errNoToken) }
 
 // interrupt ends a message whose batch has failed, which would otherwise hold the conversation until the lease
-// ran out. It keeps what came before the refused entry, unless that is refused too.
-func (s *replySender) interrupt(ctx context.Context, refusal error) {
+// ran out. It keeps what came before the refused entry. The server may then find another fault, earlier in the batch.
+func (s *replySender) interrupt(ctx context.Context, failure error) *pb.AppendDeltaResponse {
 	request := s.request(s.acknowledged)
 	request.Finish = &pb.Finish{Status: statusInterrupted}
-	s.update(func() { s.log.batch(request) })
-	field, refused := Detail(refusal).GetField(), 0
-	if _, err := fmt.Sscanf(field, "provider_events.events[%d", &refused); err == nil {
-		request.ProviderEvents.Events = request.ProviderEvents.Events[:refused]
-	} else if _, err := fmt.Sscanf(field, "deltas[%d", &refused); err == nil {
-		request.Deltas = request.Deltas[:refused]
+	var count int
+	s.update(func() { count = s.log.batch(request) - s.acknowledged })
+	for kept := min(refusedEntry(failure, count), count); ; kept = min(refusedEntry(failure, 0), kept-1) {
+		if kept == 0 {
+			request.Deltas, request.ProviderEvents = nil, nil
+		} else if events := request.ProviderEvents; events != nil {
+			events.Events = events.Events[:kept]
+		} else {
+			request.Deltas = request.Deltas[:kept]
+		}
+		var response *pb.AppendDeltaResponse
+		if response, failure = s.send(ctx, request); kept == 0 || !refusesContent(failure) {
+			return response
+		}
 	}
-	if _, err := s.send(ctx, request); refusesContent(err) {
-		request.Deltas, request.ProviderEvents = nil, nil
-		_, _ = s.send(ctx, request)
+}
+
+// refusedEntry is the index of the delta or event that an error names, or else otherwise.
+func refusedEntry(err error, otherwise int) (index int) {
+	for _, format := range []string{"provider_events.events[%d", "deltas[%d"} {
+		if _, scanErr := fmt.Sscanf(Detail(err).GetField(), format, &index); scanErr == nil {
+			return index
+		}
 	}
+	return otherwise
 }
 
 func (s *replySender) releaseLease() {

@@ -269,3 +269,52 @@ func TestTheUsageOfAReplyWithARefusedPartCounts(t *testing.T) {
 	}), turnstore.ErrInvalidArgument)
 	f.equal(f.outputTokens(), 15)
 }
+
+func TestTheUsageOfAStreamCountsAfterItsContextOrARefusalEndedIt(t *testing.T) {
+	f := setUp(t)
+	ctx, cancel := context.WithCancel(f.ctx)
+	reply := must(f.client.StartReply(ctx, f.ask("hi")))
+	f.is(reply.Event(chat, chunk("so far")), nil)
+	cancel()
+	f.eventually(func() bool { return f.conversation().Run == nil })
+	f.is(second(reply.Finish(billed)), context.Canceled)
+	f.endsWith(cancelled, "so far")
+
+	f.is(second(f.client.Reply(f.ctx, f.ask("hi"), func(_ context.Context, reply *turnstore.Reply) error {
+		f.is(errors.Join(reply.Event(chat, chunk("a")), reply.Flush()), nil)
+		// In one batch, the server names the last fault first.
+		for _, event := range []string{chunk("b"), `{"choices":[{"index":0,"delta":{"content":1}}]}`, "<html>"} {
+			_ = reply.Event(chat, event)
+		}
+		return second(reply.Finish(billed))
+	})), turnstore.ErrInvalidArgument)
+	f.endsWith(interrupted, "ab")
+	f.equal([]int{f.outputTokens(), int(f.conversation().Usage.Responses)}, []int{10, 2})
+}
+
+func TestTheUsageAtTheEndOfManyUnsentEventsCounts(t *testing.T) {
+	written := make(chan struct{})
+	// The writer hears of the cancel only from its first batch, which waits until all is written.
+	f := setUp(t, grpc.WithChainStreamInterceptor(func(
+		ctx context.Context, _ *grpc.StreamDesc, _ *grpc.ClientConn, _ string, _ grpc.Streamer, _ ...grpc.CallOption,
+	) (grpc.ClientStream, error) {
+		<-ctx.Done()
+		return nil, ctx.Err()
+	}), grpc.WithChainUnaryInterceptor(func(
+		ctx context.Context, method string, in, out any, conn *grpc.ClientConn, next grpc.UnaryInvoker, _ ...grpc.CallOption,
+	) error {
+		if strings.HasSuffix(method, "/AppendDelta") {
+			<-written
+		}
+		return next(ctx, method, in, out, conn)
+	}))
+	reply := must(f.client.StartReply(f.ctx, f.ask("hi")))
+	f.cancelRun()
+	for range 2500 {
+		f.is(reply.Event(chat, chunk("a")), nil)
+	}
+	f.is(reply.Event(chat, lastChunk), nil)
+	close(written)
+	f.is(second(reply.Finish(nil)), turnstore.ErrRunCancelled)
+	f.equal(f.outputTokens(), 5)
+}
