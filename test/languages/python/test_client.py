@@ -174,6 +174,14 @@ def test_mistakes_are_named(store):
         store.append("any", CHAT)
 
 
+def test_a_coroutine_function_is_refused_as_a_token():
+    async def token():
+        return "never asked for"
+
+    with pytest.raises(TypeError, match="token cannot be a coroutine function"):
+        AsyncTurnstore(token=token)
+
+
 def test_tls_and_tokens(cid):
     url, token = os.environ["SECURE_URL"], os.environ["SECURE_TOKEN"]
     credentials = grpc.ssl_channel_credentials(Path(os.environ["SECURE_CERTIFICATE"]).read_bytes())

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copy
+import inspect
 import os
 from collections.abc import Callable
 from dataclasses import replace
@@ -44,6 +45,8 @@ class AsyncConnection:
             retry_for: Seconds for which a call is retried after its first failure.
             keepalive: Seconds after which a silent connection is given up.
         """
+        if inspect.iscoroutinefunction(token):
+            raise TypeError("token cannot be a coroutine function. Give a plain one that returns the latest")
         target, tls = resolve(url or os.environ.get("TURNSTORE_URL") or "http://127.0.0.1:7421", credentials)
         options = channel_options(keepalive)
         channel = AsyncChannel(
