@@ -157,6 +157,10 @@ function anthropic({ system, messages, tools }, must) {
   const running = new Set();
   for (const [index, { role, blocks }] of turns.entries()) {
     must(role !== "system" || turns[index - 1]?.role === "user", "inline system only after a user message");
+    must(
+      role !== "system" || turns[index + 1]?.role !== "user",
+      "inline system only before a reply, or last",
+    );
     const given = blocks.filter(({ type }) => type === "tool_result");
     const results = given.filter(({ tool_use_id }) => !running.delete(tool_use_id));
     for (const { status, tool_use_id } of given) if (status === "running") running.add(tool_use_id);

@@ -1,4 +1,5 @@
 import { type Message, type Note, NoteKind, OpenCalls, type Part, Role } from "../../common/api.js";
+import type { Rules } from "../dialect.js";
 import { note } from "../notes.js";
 import { isResult } from "../parts.js";
 import type { SizedBlock } from "./blocks.js";
@@ -41,7 +42,37 @@ export function assemble(
   if (!last || (rules.userFirstAndLast && last.role === Role.ASSISTANT)) {
     tell(NoteKind.NOTHING_TO_ANSWER, "The context does not end on a user message or a result.", last);
   }
-  return messages;
+  return withSystemsBeforeReplies(rules, messages, notes);
+}
+
+/**
+ * Claude takes a system message among the others only before a reply, or last. One whose reply never came, or is
+ * cut, moves past the next user messages. Joining the system prompt would invalidate the cache and the thinking.
+ */
+function withSystemsBeforeReplies(
+  { joinsSystemPrompt }: Rules,
+  messages: Message[],
+  notes: Note[],
+): Message[] {
+  if (!joinsSystemPrompt) return messages;
+  const ordered: Message[] = [];
+  const waiting: Message[] = [];
+  const moved = new Set<Message>();
+  let afterUser = false;
+  for (const message of messages) {
+    if (message.role !== Role.SYSTEM) {
+      afterUser = message.role !== Role.ASSISTANT;
+      if (afterUser) for (const system of waiting.slice(-1)) moved.add(system);
+      else for (const system of waiting.splice(0)) ordered.push(system);
+    }
+    const waits = message.role === Role.SYSTEM && afterUser && !joinsSystemPrompt(message);
+    (waits ? waiting : ordered).push(message);
+  }
+  for (const { id } of moved)
+    notes.push(
+      note(NoteKind.CONTENT_MOVED, "System messages that no reply follows were moved to the next.", id),
+    );
+  return ordered.concat(waiting);
 }
 
 /** Moves the later results of running calls from their call's messages back to the step in which they came. */

@@ -1,0 +1,66 @@
+import { modelMessageSchema } from "ai";
+import { afterAll, beforeAll, expect, test } from "vitest";
+import { Format, Target } from "../../src/common/api.js";
+import { startTestServer, type TestServer } from "../../src/testing/index.js";
+import { faultsOf } from "./checkers.js";
+import { kindsOf, PNG } from "./support.js";
+
+// Histories that one provider wrote and another must take, through a server.
+
+const { OPENAI_CHAT: CHAT, OPENAI_RESPONSES: RESPONSES, ANTHROPIC, GEMINI, BEDROCK, AI_SDK } = Format;
+const user = (content) => ({ role: "user", content });
+const chatCall = { id: "c", type: "function", function: { name: "f", arguments: "{}" } };
+const chatResult = { role: "tool", tool_call_id: "c", content: "r" };
+
+let server: TestServer;
+let made = 0;
+beforeAll(async () => {
+  server = await startTestServer();
+});
+afterAll(() => server.close());
+
+/** Appends each value by itself. */
+async function store(format, ...values) {
+  const conversationId = `c${made++}`;
+  const { client } = server;
+  for (const value of values)
+    await client.append({ conversationId, provider: { format, json: JSON.stringify(value) } });
+  const parsed = (response) => ({
+    ...response,
+    ...JSON.parse(response.json),
+    kinds: kindsOf(response.notes),
+  });
+  return {
+    conversationId,
+    chain: async (to = format) => parsed(await client.getChain({ conversationId, format: to })),
+    async context(to = format, request: { target?: Target; [field: string]: unknown } = {}) {
+      const context = parsed(await client.getContext({ conversationId, format: to, ...request }));
+      expect(faultsOf(to, context, request.target)).toEqual([]);
+      return context;
+    },
+  };
+}
+
+test.each([
+  ["Anthropic", ANTHROPIC, (text) => text, "Q1|Q2|Rule|A"],
+  ["Bedrock", BEDROCK, (text) => [{ text }], "Q1+Q2|Rule|A"],
+])("for %s, a system message that got no reply moves to the next one", async (_, format, content, sent) => {
+  const say = (role, text) => ({ role, content: content(text) });
+  const history = [say("user", "Q1"), say("system", "Rule"), say("user", "Q2"), say("assistant", "A")];
+  const { context, chain } = await store(format, history);
+  const { messages, kinds } = await context();
+  const textOf = ({ content }) =>
+    Array.isArray(content) ? content.map(({ text }) => text).join("+") : content;
+  expect(messages.map(textOf).join("|")).toBe(sent);
+  expect(kinds).toContain("CONTENT_MOVED");
+  expect((await chain()).messages).toEqual(history);
+});
+
+test("a system message that is carried past a cut does not stand between two user messages", async () => {
+  const rule = { role: "system", content: "Rule" };
+  const long = { role: "assistant", content: "word ".repeat(200) };
+  const { conversationId, context } = await store(ANTHROPIC, [user("Q1"), rule, long, user("Q2")]);
+  const [first] = (await server.client.getChain({ conversationId })).messages;
+  const { messages } = await context(ANTHROPIC, { maxTokens: 100, pinnedMessageIds: [first?.id] });
+  expect(messages).toEqual([user("Q1"), user("Q2"), rule]);
+});
