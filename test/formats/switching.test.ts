@@ -64,3 +64,13 @@ test("a system message that is carried past a cut does not stand between two use
   const { messages } = await context(ANTHROPIC, { maxTokens: 100, pinnedMessageIds: [first?.id] });
   expect(messages).toEqual([user("Q1"), user("Q2"), rule]);
 });
+
+test.each([
+  ["text/csv", ["text", "cachePoint", "document"]],
+  ["application/pdf", ["text", "document", "cachePoint"]],
+])("Bedrock's cache point beside a file of %s stands where it is taken", async (mediaType, keys) => {
+  const file = { type: "file", mediaType, data: btoa("%PDF,a") };
+  const { context } = await store(AI_SDK, user([{ type: "text", text: "Q" }, file]));
+  const { messages } = await context(BEDROCK, { cacheBreakpoints: true });
+  expect(messages[0].content.flatMap(Object.keys)).toEqual(keys);
+});

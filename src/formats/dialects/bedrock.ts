@@ -182,7 +182,6 @@ function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObjec
   }
   if (out.strict) {
     trimPrefill(entries.at(-1), out);
-    for (const entry of entries) dropIdleCachePoints(entry, out);
     writeCachePoints(system, entries, out);
     requireToolConfig(entries, out);
   }
@@ -223,10 +222,20 @@ function requireToolConfig(entries: readonly JsonObject[], out: BlockWriter): vo
   );
 }
 
+const isPoint = (block: Json | undefined): boolean => isObject(block) && block.has(CACHE_POINT);
+
+/** Bedrock turns a document other than a PDF into text, and refuses a cache point right after one. */
+function moveCachePointsBeforeDocuments(blocks: Json[]): void {
+  for (let at = blocks.length - 1; at > 0; at--) {
+    if (!isPoint(blocks[at])) continue;
+    const format = new Input(blocks[at - 1], "").at("document", "format").text;
+    if (format && format !== "pdf") blocks.splice(at - 1, 0, ...blocks.splice(at, 1));
+  }
+}
+
 /** A cache point must follow content of its own message, which a repair may have left out. */
 function dropIdleCachePoints(entry: JsonObject, out: BlockWriter): void {
   const blocks = blocksOf(entry);
-  const isPoint = (block: Json | undefined) => isObject(block) && block.has(CACHE_POINT);
   const kept = blocks.filter((block, at) => !isPoint(block) || (at > 0 && !isPoint(blocks[at - 1])));
   if (kept.length === blocks.length) return;
   entry.set("content", kept.length > 0 ? kept : [object({ text: "(no content)" })]);
@@ -244,6 +253,10 @@ function writeCachePoints(system: Json[], entries: readonly JsonObject[], out: B
     const last = blocks.at(-1);
     if (isObject(last) && !last.has(CACHE_POINT))
       blocks.push(object({ [CACHE_POINT]: object({ type: "default" }) }));
+  }
+  for (const entry of entries) {
+    moveCachePointsBeforeDocuments(blocksOf(entry));
+    dropIdleCachePoints(entry, out);
   }
   const marksIn = (blocks: Json[]): CacheMark[] =>
     objectsIn(blocks)
