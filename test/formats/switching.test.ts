@@ -74,3 +74,35 @@ test.each([
   const { messages } = await context(BEDROCK, { cacheBreakpoints: true });
   expect(messages[0].content.flatMap(Object.keys)).toEqual(keys);
 });
+
+test("a reply that is merged into one that had no content keeps its text", async () => {
+  const calling = { role: "assistant", tool_calls: [chatCall] };
+  const { context, chain } = await store(
+    CHAT,
+    "Q",
+    calling,
+    { role: "assistant", content: "Wait" },
+    chatResult,
+  );
+  for (const { messages } of [await context(), await chain()])
+    expect(messages[1]).toEqual({ ...calling, content: "Wait" });
+});
+
+test("Gemini's OpenAI endpoint gets a reply's text and calls in one message", async () => {
+  const fromResponses = await store(RESPONSES, [
+    user("Q"),
+    { role: "assistant", content: "Wait" },
+    { type: "function_call", call_id: "c", name: "f", arguments: "{}" },
+    { type: "function_call_output", call_id: "c", output: "r" },
+  ]);
+  const fromChat = await store(CHAT, [
+    user("Q"),
+    { role: "assistant", content: "Wait", tool_calls: null },
+    { role: "assistant", tool_calls: [chatCall] },
+    chatResult,
+  ]);
+  for (const { context } of [fromResponses, fromChat]) {
+    const { messages } = await context(CHAT, { target: Target.GEMINI_OPENAI });
+    expect(messages).toMatchObject([user("Q"), { content: "Wait", tool_calls: [chatCall] }, chatResult]);
+  }
+});

@@ -29,6 +29,8 @@ interface TargetRules {
   writeSignatures?(entry: JsonObject, message: Message, out: BlockWriter): void;
   /** It takes `cache_control` marks. */
   cacheControl?: boolean;
+  /** Default: OpenAI's. */
+  joins?: Dialect["joins"];
   rules?: Partial<Rules>;
 }
 
@@ -72,6 +74,8 @@ const TARGETS: Record<Exclude<Target, Target.UNSPECIFIED>, TargetRules> = {
     mediaTypes: /^(audio\/|image\/(?!gif))/,
     signers: [Format.GEMINI],
     writeSignatures: writeThoughtSignatures,
+    // Gemini takes calls only right after a user's or a tool's turn.
+    joins: [...openAiChat.joins, "replies"],
     rules: { userFirstAndLast: true, media: GEMINI_MEDIA },
   },
 };
@@ -82,11 +86,12 @@ const REASONING_KEYS = ["reasoning_content", "reasoning"];
 /** OpenAI's chat format, as a context for this target needs it. */
 export function chatDialectFor(name: Exclude<Target, Target.UNSPECIFIED>): Dialect {
   const target = TARGETS[name];
-  const { signers = [] } = target;
+  const { signers = [], joins = openAiChat.joins } = target;
   const rules = { ...openAiChat.rules, ...target.rules };
   return {
     ...openAiChat,
     signers,
+    joins,
     rules,
     prepare(message, notes) {
       const prepared = openAiChat.prepare?.(message, notes) ?? message;

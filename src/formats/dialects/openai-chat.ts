@@ -278,7 +278,11 @@ function writeMessage(message: Message, out: BlockWriter): JsonObject {
   }
   if (listed.length > 0) members.tool_calls = listed;
   if (legacy) members.function_call = writeFunction(legacy, out);
-  return out.block(message, members);
+  const entry = out.block(message, members);
+  // Merged messages have the first one's provider fields, which may say that it lacked what the next one brought.
+  if (members.content) entry.set("content", members.content);
+  if (members.tool_calls) entry.set("tool_calls", members.tool_calls);
+  return entry;
 }
 
 /** A response spells some fields in ways that a request may not. */
