@@ -106,3 +106,38 @@ test("Gemini's OpenAI endpoint gets a reply's text and calls in one message", as
     expect(messages).toMatchObject([user("Q"), { content: "Wait", tool_calls: [chatCall] }, chatResult]);
   }
 });
+
+test("Gemini gets no address that it cannot fetch", async () => {
+  const image = { format: "png", source: { s3Location: { uri: "s3://bucket/a.png" } } };
+  const fromBedrock = await store(BEDROCK, user([{ text: "Q" }, { image }]));
+  const { contents, kinds } = await fromBedrock.context(GEMINI);
+  expect([contents[0].parts, kinds]).toEqual([[{ text: "Q" }], ["MEDIA_LEFT_OUT"]]);
+
+  const urls = [
+    "https://example.com/a.png",
+    "gs://bucket/a.png",
+    "ms://a",
+    "data:image/png;base64,iVBO\nRw==",
+  ];
+  const fromChat = await store(CHAT, user(urls.map((url) => ({ type: "image_url", image_url: { url } }))));
+  const { parts } = (await fromChat.context(GEMINI)).contents[0];
+  expect(parts.map(({ fileData }) => fileData.fileUri)).toEqual(urls.slice(0, 2));
+});
+
+test("a tool whose name Gemini refuses has one new name in its definition, call and result", async () => {
+  const { context } = await store(CHAT, {
+    tools: ["3d_view", "files.read"].map((name) => ({ type: "function", function: { name } })),
+    messages: [
+      user("Q"),
+      { role: "assistant", tool_calls: [{ ...chatCall, function: { name: "3d_view", arguments: "{}" } }] },
+      chatResult,
+    ],
+  });
+  const { tools, contents } = await context(GEMINI, { convertTools: true });
+  const name = "_3d_view";
+  expect(tools[0].functionDeclarations).toMatchObject([{ name }, { name: "files.read" }]);
+  expect(contents.slice(1)).toMatchObject([
+    { parts: [{ functionCall: { name } }] },
+    { parts: [{ functionResponse: { name } }] },
+  ]);
+});

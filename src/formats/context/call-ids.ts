@@ -84,7 +84,10 @@ export function* repairCalls(
 }
 
 export function validToolName({ toolName }: Rules, name: string): string {
-  return toolName?.test(name) === false ? plain(name, 64) : name;
+  if (!toolName || toolName.test(name)) return name;
+  const valid = plain(name, 64);
+  // Gemini takes no digit or hyphen first.
+  return toolName.test(valid) ? valid : `_${valid}`;
 }
 
 function plain(text: string, length: number): string {

@@ -33,6 +33,8 @@ const own = new FormatFields(Format.GEMINI);
 const ROLES = { user: Role.USER, model: Role.ASSISTANT, function: Role.USER, tool: Role.USER };
 const MEDIA_TYPES = /^(image\/(png|jpe?g|webp|hei[cf])|application\/pdf)$|^(audio|video|text)\//;
 const RESULT_MEDIA_TYPES = /^(image\/(png|jpeg|webp)|application\/pdf|text\/plain)$/;
+/** Addresses that Gemini cannot fetch, such as Bedrock's `s3://`. */
+const FOREIGN_ADDRESS = /^(?!(https?|gs):)[a-z][a-z\d+.-]*:/i;
 /** Addresses whose type Gemini knows by itself. */
 const KNOWN_ADDRESS = /^https:\/\/(((www|m)\.)?youtube\.com|youtu\.be|generativelanguage\.googleapis\.com)\//;
 
@@ -171,7 +173,8 @@ function accepts(part: Part, place: Place, strict: boolean): boolean {
   if (own.has(part, Mark.file)) return true;
   const { source } = kind.value;
   if (place === "system" || source.case === "fileId") return false;
-  return source.case === "url" ? place !== "result" : mimeTypeOf(kind.value) !== undefined;
+  if (source.case === "url") return place !== "result" && !FOREIGN_ADDRESS.test(source.value);
+  return mimeTypeOf(kind.value) !== undefined;
 }
 
 function isReadable(media: Media, place: Place): boolean {
@@ -336,6 +339,7 @@ export const gemini: Dialect = {
   ],
   joins: ["calls", "results", "replies"],
   rules: {
+    toolName: /^[a-zA-Z_][\w.:-]{0,127}$/,
     userFirstAndLast: true,
     joinsSystemPrompt: () => true,
     toolFields: ["tools"],
