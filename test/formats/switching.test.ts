@@ -141,3 +141,21 @@ test("a tool whose name Gemini refuses has one new name in its definition, call 
     { parts: [{ functionResponse: { name } }] },
   ]);
 });
+
+test("the AI SDK learns that a call failed even if its result has an image", async () => {
+  const source = { type: "base64", media_type: "image/png", data: "iVBORw==" };
+  const content = [
+    { type: "text", text: "No such button" },
+    { type: "image", source },
+  ];
+  const { context, chain } = await store(ANTHROPIC, [
+    user("Q"),
+    { role: "assistant", content: [{ type: "tool_use", id: "c", name: "f", input: {} }] },
+    user([{ type: "tool_result", tool_use_id: "c", is_error: true, content }]),
+  ]);
+  expect((await context(AI_SDK)).messages.slice(2)).toMatchObject([
+    { role: "tool", content: [{ output: { type: "error-text", value: "No such button" } }] },
+    user([{ type: "file", data: source.data }]),
+  ]);
+  expect((await chain(AI_SDK)).kinds).toEqual(["FIELD_LEFT_OUT"]);
+});

@@ -297,10 +297,12 @@ function dataOf(part: Part, media: Media): string | undefined {
 }
 
 function writeOutput(part: ResultPart, out: BlockWriter): JsonObject {
-  const { parts, isError } = part.kind.value;
+  const { parts, isError, callId } = part.kind.value;
   if (own.has(part, SDK_DENIED))
     return object({ type: SDK_DENIED, reason: readableText(parts) || undefined });
   if (own.has(part, Mark.list) || parts.some((inner) => readable(inner) === undefined)) {
+    if (isError)
+      out.note(NoteKind.FIELD_LEFT_OUT, "A result with media cannot say that it is an error.", callId);
     return object({ type: "content", value: parts.map((inner) => writeOutputPart(inner, out)) });
   }
   const [only] = parts;
@@ -340,8 +342,14 @@ export const aiSdk: Dialect = {
   signers: SDK_SIGNERS,
   requiredKeys: ["input", "toolName", "value"],
   joins: ["calls"],
-  // The SDK's tools are functions, so none is stored or sent.
-  rules: { callKey: "toolCallId", joinsSystemPrompt: () => true, toolFields: [], media: ANY_PROVIDER_MEDIA },
+  rules: {
+    callKey: "toolCallId",
+    textOnlyErrors: true,
+    joinsSystemPrompt: () => true,
+    // The SDK's tools are functions, so none is stored or sent.
+    toolFields: [],
+    media: ANY_PROVIDER_MEDIA,
+  },
   tools: undefined,
   recognizes: {
     body: (body) =>
