@@ -159,3 +159,19 @@ test("the AI SDK learns that a call failed even if its result has an image", asy
   ]);
   expect((await chain(AI_SDK)).kinds).toEqual(["FIELD_LEFT_OUT"]);
 });
+
+test.each([
+  ["Buffer", Buffer.from(PNG)],
+  ["Uint8Array", PNG],
+])("an AI SDK file that was a %s before JSON.stringify reaches the model", async (_, bytes) => {
+  const mediaType = "image/png";
+  const parts = [
+    { type: "image", image: bytes },
+    { type: "file", mediaType, data: bytes },
+    { type: "file", mediaType, data: { type: "data", data: bytes } },
+  ];
+  const { context } = await store(AI_SDK, user(parts));
+  expect(modelMessageSchema.safeParse((await context()).messages[0]).success).toBe(true);
+  const source = { media_type: mediaType, data: Buffer.from(PNG).toString("base64") };
+  expect((await context(ANTHROPIC)).messages[0].content).toMatchObject(parts.map(() => ({ source })));
+});

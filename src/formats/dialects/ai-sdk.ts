@@ -4,7 +4,7 @@ import { type BlockWriter, jsonOf, Mark } from "../block-writer.js";
 import { messagesToMark } from "../cache-marks.js";
 import type { Dialect, ProviderResponse } from "../dialect.js";
 import type { Input } from "../input.js";
-import { isObject, type Json, type JsonObject, object } from "../json.js";
+import { isObject, type Json, JsonNumber, type JsonObject, object } from "../json.js";
 import {
   ANY_FILE,
   ANY_IMAGE,
@@ -117,7 +117,7 @@ function typedPart(block: Input, role: Role): Part | undefined {
     case "reasoning":
       return readReasoning(own, block, block.get("providerOptions"));
     case "image":
-      return readMedia(block, block.get("image").text, Mark.image);
+      return readMedia(block, withBase64(block, "image").text, Mark.image);
     case "file":
       return readFile(block);
     case "tool-call":
@@ -128,11 +128,26 @@ function typedPart(block: Input, role: Role): Part | undefined {
   }
 }
 
+/**
+ * The SDK takes a Buffer or a Uint8Array, which JSON.stringify spells as an object that the SDK does not take.
+ * This changes such a member of the JSON to base64.
+ */
+function withBase64(holder: Input, key: string): Input {
+  const given = holder.get(key);
+  if (!isObject(given.value)) return given;
+  const listed = given.hasType(/^Buffer$/)
+    ? given.get("data").value
+    : given.has("0") && [...given.value.values()];
+  if (!Array.isArray(listed) || !listed.every((byte) => byte instanceof JsonNumber)) return given;
+  holder.object().set(key, Buffer.from(listed.map(({ text }) => Number(text))).toString("base64"));
+  return holder.get(key);
+}
+
 function readFile(block: Input): Part | undefined {
-  const data = block.get("data");
+  const data = withBase64(block, "data");
   const tag = data.get("type").text;
   if (tag === undefined) return readMedia(block, data.text, Mark.file);
-  const given = data.get(tag).text;
+  const given = withBase64(data, tag).text;
   if (given === undefined || !["data", "url", "text"].includes(tag)) return undefined;
   const part = readMedia(block, tag === "text" ? Buffer.from(given).toString("base64") : given, Mark.file);
   return part && own.mark(part, TAGGED + tag);
