@@ -175,3 +175,15 @@ test.each([
   const source = { media_type: mediaType, data: Buffer.from(PNG).toString("base64") };
   expect((await context(ANTHROPIC)).messages[0].content).toMatchObject(parts.map(() => ({ source })));
 });
+
+test("the full text of a Responses reasoning item counts in the budget", async () => {
+  const content = [{ type: "reasoning_text", text: "word ".repeat(500) }];
+  const { context } = await store(RESPONSES, [
+    user("Q1"),
+    { type: "reasoning", id: "rs_1", summary: [], content },
+    { role: "assistant", content: "A" },
+    user("Q2"),
+  ]);
+  expect((await context()).tokenCount).toBeGreaterThan(500);
+  expect((await context(RESPONSES, { maxTokens: 100 })).input).toEqual([user("Q2")]);
+});

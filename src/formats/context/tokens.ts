@@ -1,8 +1,17 @@
-import type { Media, Message, Opaque, Part, ProviderFields } from "../../common/api.js";
+import {
+  Format,
+  type Media,
+  type Message,
+  type Opaque,
+  type Part,
+  type ProviderFields,
+} from "../../common/api.js";
+import { objectsIn } from "../json.js";
 import { isImage, isTextFile, PDF, typeOf } from "../media.js";
 import { factsOf } from "../media-facts.js";
 import type { MediaRules } from "../media-rules.js";
 import { yieldIfBusy } from "../pace.js";
+import { fieldsObject } from "../provider-fields.js";
 import { opaqueContent } from "./opaque-content.js";
 
 /** What OpenAI's chat models add around each message, and before the reply. */
@@ -101,7 +110,11 @@ async function countPart(part: Part, rates: MediaRules, limit: number): Promise<
     case "opaque":
       return countOpaque(kind.value, rates, limit);
     case "reasoning":
-      return Math.max(await count(kind.value.text), encryptedTokens(signature.length));
+      return Math.max(
+        await count(kind.value.text),
+        await countFullReasoning(part, limit),
+        encryptedTokens(signature.length),
+      );
     case "toolCall":
       return TOOL_TOKENS + (await count(`${kind.value.name} ${kind.value.arguments}`));
     case "toolResult":
@@ -111,6 +124,13 @@ async function countPart(part: Part, rates: MediaRules, limit: number): Promise<
     default:
       return 0;
   }
+}
+
+/** A Responses item's part holds its summary. Open models give their whole reasoning too, in a provider field. */
+async function countFullReasoning({ providerFields: fields }: Part, limit: number): Promise<number> {
+  if (fields?.format !== Format.OPENAI_RESPONSES) return 0;
+  const texts = () => objectsIn(fieldsObject(fields).get("content")).map((block) => block.get("text"));
+  return countOnce(fields, () => texts().join("\n"), limit);
 }
 
 async function countOpaque(block: Opaque, rates: MediaRules, limit: number): Promise<number> {
