@@ -187,3 +187,17 @@ test("the full text of a Responses reasoning item counts in the budget", async (
   expect((await context()).tokenCount).toBeGreaterThan(500);
   expect((await context(RESPONSES, { maxTokens: 100 })).input).toEqual([user("Q2")]);
 });
+
+test("a context's input cannot refer to attachments, and says so", async () => {
+  const { conversationId } = await store(CHAT, "Q");
+  const url = `data:image/png;base64,turnstore-attachment:att_${"0".repeat(32)}`;
+  const json = JSON.stringify({
+    id: "u",
+    role: "user",
+    parts: [{ type: "file", mediaType: "image/png", url }],
+  });
+  const input = { format: Format.AI_SDK_UI, json, mediaByReference: true };
+  await expect(server.client.getContext({ conversationId, format: GEMINI, input })).rejects.toMatchObject({
+    message: expect.stringContaining("takes only format and json"),
+  });
+});

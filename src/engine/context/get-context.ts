@@ -127,7 +127,7 @@ function checkRequest(request: GetContextRequest): void {
 
 function readInput({ input, format }: GetContextRequest): ContextInput | undefined {
   if (!input) return undefined;
-  if (input.parentId || input.newRoot || input.sidechain || input.agentId)
+  if (input.parentId || input.newRoot || input.sidechain || input.agentId || input.mediaByReference)
     throw invalid("input", "takes only format and json; choose the chain with leaf_id or agent_id");
   checkEnum("input.format", FormatSchema, input.format);
   const read = readProvider(input.format || format, input.json, limits.messagesPerRequest, "input");
