@@ -201,3 +201,13 @@ test("a context's input cannot refer to attachments, and says so", async () => {
     message: expect.stringContaining("takes only format and json"),
   });
 });
+
+test("an attachment counts once towards a context's limit, however many pins are near it", async () => {
+  const data = Buffer.concat([PNG, Buffer.alloc(3 * 2 ** 20)]).toString("base64");
+  const image = { type: "image", source: { type: "base64", media_type: "image/png", data } };
+  const earlier = Array.from({ length: 50 }, (_, index) => user(`Q${index}`));
+  const { conversationId, context } = await store(ANTHROPIC, earlier, user([image]));
+  const { messages } = await server.client.getChain({ conversationId, mediaByReference: true });
+  const pinnedMessageIds = messages.slice(0, -1).map(({ id }) => id);
+  expect((await context(ANTHROPIC, { pinnedMessageIds })).kinds).toEqual([]);
+});

@@ -45,11 +45,16 @@ function chainSource(tree: Tree, leaf: Node | undefined, skipped: number): Chain
     return (await tree.stored(await tree.slotsOnChain(leaf, { from: depth, to: depth })))[0]?.node;
   };
   let room = MAX_ATTACHED_BYTES;
+  // A message is read again for each pin near it, and for clearing results. It may use up `room` only once.
+  const loaded = new Map<number, Message>();
   const withBytes = async (record: MessageRecord): Promise<Message> => {
+    const known = loaded.get(record.node.depth);
+    if (known) return known;
     const added = bytesAddedIn("bytes", record, room);
     await tree.view.reader.hold(COPIES * added);
     const message = await messageIn("bytes", tree.view, record, room);
     room -= added;
+    loaded.set(record.node.depth, message);
     return message;
   };
   return {
