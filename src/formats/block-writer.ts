@@ -18,6 +18,8 @@ export const Mark = {
   apart: "apart",
   /** A system message stood among the others, not in the request's own field. */
   inline: "inline",
+  /** A call's arguments came as an object, not as its JSON text. */
+  object: "object",
   image: "image",
   file: "file",
 } as const;
@@ -137,10 +139,11 @@ export class BlockWriter {
     return "unknown";
   }
 
-  /** A call's arguments as text. In a context that is always a JSON object, since many servers parse it. */
-  inputText(call: ToolCall): string {
-    if (!this.strict || isObject(tryParseJson(call.arguments))) return call.arguments;
-    return stringifyJson(this.input(call));
+  /** A call's arguments as they came. A context always has the text of a JSON object, since many servers parse it. */
+  inputAsGiven(part: CallPart): Json {
+    const call = part.kind.value;
+    if (!this.strict) return this.dialect.own.has(part, Mark.object) ? this.input(call) : call.arguments;
+    return isObject(tryParseJson(call.arguments)) ? call.arguments : stringifyJson(this.input(call));
   }
 
   /** A call's arguments as an object or, with `anyJson`, as whatever JSON they are. */

@@ -211,3 +211,13 @@ test("an attachment counts once towards a context's limit, however many pins are
   const pinnedMessageIds = messages.slice(0, -1).map(({ id }) => id);
   expect((await context(ANTHROPIC, { pinnedMessageIds })).kinds).toEqual([]);
 });
+
+test("a Responses call whose arguments came as an object shows them as edited", async () => {
+  const call = { type: "function_call", call_id: "c", name: "f", arguments: { city: "Olso" } };
+  const { conversationId, chain } = await store(RESPONSES, [user("Q"), call]);
+  expect((await chain()).input.at(-1)).toEqual(call);
+  const message = (await server.client.getChain({ conversationId })).messages.at(-1);
+  message.parts[0].kind.value.arguments = '{"city":"Oslo"}';
+  await server.client.updateMessage({ conversationId, message: { id: message.id, parts: message.parts } });
+  expect((await chain()).input.at(-1)).toEqual({ ...call, arguments: { city: "Oslo" } });
+});

@@ -78,8 +78,6 @@ const FIELD = "field:";
 const LEGACY = "legacy";
 /** Marks a call or result that came without an id. */
 const NO_ID = "no-id";
-/** Marks arguments that came as an object. */
-const OBJECT = "object";
 /** Marks an entry of `tool_calls` that names no tool. It is opaque, and a context leaves it out. */
 const NAMELESS = "nameless";
 const AUDIO = "audio";
@@ -155,7 +153,7 @@ function readCall(idInput: Input, tool: Input, argumentsKey: string): CallPart {
   const given = tool.get(argumentsKey);
   // Some compatible servers give the arguments as an object.
   const text = given.text ?? (given.present ? stringifyJson(given.value ?? null) : "");
-  const marks = [!id && NO_ID, isObject(given.value) && OBJECT];
+  const marks = [!id && NO_ID, isObject(given.value) && Mark.object];
   return own.mark(
     callPart({ id, idGenerated: !id, name: tool.get("name").nonEmpty(), arguments: text }),
     ...marks,
@@ -302,9 +300,7 @@ function idOf(part: Part, id: string, out: BlockWriter): string {
 }
 
 function writeFunction(part: CallPart, out: BlockWriter): JsonObject {
-  const call = part.kind.value;
-  const asObject = !out.strict && own.has(part, OBJECT);
-  return object({ name: call.name, arguments: asObject ? out.input(call) : out.inputText(call) });
+  return object({ name: part.kind.value.name, arguments: out.inputAsGiven(part) });
 }
 
 function writeCall(part: CallPart, out: BlockWriter): JsonObject {

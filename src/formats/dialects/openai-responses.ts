@@ -122,7 +122,8 @@ function typedItem(item: Input, type: string | undefined): Part | undefined {
         : given.value === null
           ? ""
           : given.string();
-      return own.mark(callPart({ id, name: item.get("name").nonEmpty(), arguments: text }), custom);
+      const call = callPart({ id, name: item.get("name").nonEmpty(), arguments: text });
+      return own.mark(call, custom || (isObject(given.value) && Mark.object));
     }
     case "function_call_output":
     case "custom_tool_call_output": {
@@ -260,7 +261,7 @@ function writeItem(part: Part, out: BlockWriter): Json {
           type: "function_call",
           call_id: id,
           name,
-          arguments: out.inputText(part.kind.value),
+          arguments: out.inputAsGiven(part),
         });
   }
   if (isResult(part)) {
