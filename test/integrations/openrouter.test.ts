@@ -195,6 +195,21 @@ describe("callModel", () => {
     ]);
   });
 
+  it.each([
+    ["redacted", "My card is [removed]", ["My card is [removed]", "Cold."]],
+    ["deleted", undefined, ["Cold."]],
+  ])("does not store again a prompt that was %s during its turn", async (how, replacement, texts) => {
+    const id = `${how}-in-turn`;
+    const assistant = await mockEndpoint([[call("c1")], [call("c2", "Bodø")], [answer("Cold.")]]);
+    const execute = async ({ city }) => {
+      const [prompt] = await treeOf(id);
+      if (city === "Oslo") await server.client.conversation(id).redactMessage(prompt.id, replacement);
+      return {};
+    };
+    await ask(server.client, { ...assistant, tools: [weather({ execute })] }, id, "My card is 4111");
+    expect((await treeOf(id)).map(textOf).filter(Boolean)).toEqual(texts);
+  });
+
   it("is interrupted from another process", async () => {
     const assistant = await mockEndpoint([[call("c1")], [call("c2")], [answer("Never asked for.")]]);
     const execute = async () => {

@@ -21,7 +21,7 @@ interface Known {
   uid: string;
   headId: string;
   items: JsonObject[];
-  /** The caller's version of `items`, in which a retried prompt appears twice. */
+  /** The caller's version of `items`, which has a retried prompt twice, and lacks later edits and redactions. */
   asSaved: JsonObject[];
   /** JSON text by variable name. */
   variables: Map<string, string>;
@@ -116,7 +116,11 @@ export class TurnstoreStateAccessor {
     // Read even if the head has not moved, because a message may have been updated or redacted.
     const items = headId ? await this.#readItems(headId) : [];
     const known = this.#known;
-    const asSaved = known && sameJson(known.items, items) ? known.asSaved : items;
+    // The SDK loads in the middle of a turn, and goes on with its own copy. That copy still stands for this chain
+    // after a redaction, and must not be written over it.
+    const sameChain =
+      known && ((known.uid === uid && known.headId === headId) || sameJson(known.items, items));
+    const asSaved = sameChain ? known.asSaved : items;
     this.#known = { uid, headId, items, asSaved, variables };
     return this.#known;
   }
