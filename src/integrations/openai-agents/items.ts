@@ -1,4 +1,4 @@
-import { base64Decode, base64Encode } from "@bufbuild/protobuf/wire";
+import { base64Decode } from "@bufbuild/protobuf/wire";
 import type { AgentInputItem } from "@openai/agents-core";
 import {
   Format,
@@ -9,7 +9,7 @@ import {
   Role,
 } from "../../client/index.js";
 import { isObject, type JsonObject } from "../json.js";
-import { parseMedia, sourceText } from "../media.js";
+import { base64Encode, parseMedia, sourceText } from "../media.js";
 import { foreignItems } from "./foreign.js";
 
 // Each item is stored as one message. Its text, media, call and result move into typed parts. The rest of the
