@@ -191,6 +191,11 @@ function providerSide(calls: Calls, input: unknown, format: Format, options: Con
         name,
         `holds a typed message, but with \`format\` it is text or the provider's JSON. ${typedHints[role]}`,
       );
+    if (role === "assistant" && isStream(value))
+      throw invalid(
+        name,
+        "is a stream, or a response that is unread. Pass `stream: true`, or return its JSON",
+      );
     // Some SDKs return their response as an instance of a class.
     const plain = Array.isArray(value) ? value : format === Format.AI_SDK ? aiSdkFields(value) : { ...value };
     return [JSON.parse(format === Format.BEDROCK ? toBedrockJson(plain) : jsonText(plain, name))].flat();
@@ -220,6 +225,10 @@ function providerSide(calls: Calls, input: unknown, format: Format, options: Con
     }),
   };
 }
+
+const isStream = (value: object): boolean =>
+  value instanceof Response ||
+  [value, (value as Body).stream].some((each) => Symbol.asyncIterator in Object(each));
 
 /** A result of `generateText` has its messages behind getters, beside much that is not JSON. */
 function aiSdkFields(value: object): Body {

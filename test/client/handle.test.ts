@@ -172,6 +172,15 @@ describe("a turn", () => {
     expect(proxy.connections).toBe(0);
   });
 
+  test.each([
+    ["an SDK's stream", (async function* () {})()],
+    ["a fetch response", new Response("data: {}\n\n")],
+    ["Bedrock's response", { stream: (async function* () {})() }],
+  ])("says what to do with %s that comes without `stream: true`", async (_kind, output) => {
+    const turn = shared.connect().turn(freshId(), "a", () => output, { format: Format.OPENAI_CHAT });
+    await expect(turn).rejects.toThrow("`stream: true`");
+  });
+
   test("leaves out signed thinking behind a cut, unless told to keep it", async () => {
     const id = freshId();
     const client = shared.connect();
