@@ -231,6 +231,62 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       expect(await texts()).toEqual(["1", "One", "2", "Two"]);
     });
 
+    it("refuses a page that missed a message after another writer's answer", async () => {
+      const { id, open } = app(answers);
+      await clients[0].turn(id, "1", () => "One");
+      const page = await open();
+      await clients[1].conversation(id).append("2");
+      await page.sendMessage({ text: "3" });
+      expectRefused(page);
+    });
+
+    it.each([[null], [{}]])("refuses the part %j before it creates the chat", async (part) => {
+      const { id, chats } = app([]);
+      const sent = chats.send(id, { message: { id: "u1", role: "user", parts: [part] } }, vi.fn());
+      await expect(sent).rejects.toMatchObject({ reason: ErrorReason.INVALID_ARGUMENT });
+      expect((await clients[0].getState({ conversationId: id })).uid).toBe("");
+    });
+
+    it("stores a tool's output that the page gave before its next message", async () => {
+      const step = [calls("c1", "locate"), calls("c2", "book"), calls("c3", "weather")];
+      const { id, chats, open, book } = app([step]);
+      const page = await open();
+      await page.sendMessage({ text: "1" });
+      for (const toolCallId of ["c1", "c2", "c3"]) await page.addToolOutput({ toolCallId, output: "Here" });
+      const parent = page.lastMessage;
+      const generate = vi.fn(() => new ReadableStream({ start: (output) => output.close() }));
+      const stream = await chats.send(id, { message: ui("u2", "2"), parentId: parent.id, parent }, generate);
+      await stream.pipeTo(new WritableStream());
+      const stored = await chats.load(id);
+      expect(stored[1].parts.slice(1).map(({ state, output }) => [state, output])).toEqual([
+        ["output-available", "Here"],
+        ["approval-requested", undefined],
+        ["output-available", { city: "Oslo", celsius: 3 }],
+      ]);
+      expect(generate.mock.calls[0][1]).toEqual(stored);
+      expect((await clients[0].listMessages({ conversationId: id })).messages).toHaveLength(5);
+      expect(book).not.toHaveBeenCalled();
+    });
+
+    it("stores such an output when the message stops the answer", async () => {
+      const { id, chats, open, texts } = app([[calls("c1", "locate"), says("Wait", gate())]]);
+      const page = await open();
+      const sent = page.sendMessage({ text: "1" });
+      await soon(async () => expect(await texts()).toEqual(["1", "Wait"]));
+      await soon(() => expect(uiText(page.lastMessage)).toBe("Wait"));
+      await page.addToolOutput({ toolCallId: "c1", output: "Here" });
+      const parent = page.lastMessage;
+      const generate = () => new ReadableStream({ start: (output) => output.close() });
+      const submission = { message: ui("u2", "2"), parentId: parent.id, parent };
+      const stream = await chats.send(id, submission, generate, { ifBusy: IfBusy.CANCEL });
+      await Promise.all([sent, stream.pipeTo(new WritableStream())]);
+      expect(await chats.load(id)).toMatchObject([
+        {},
+        { stopped: "cancelled", parts: [{}, { output: "Here" }, { text: "Wait" }] },
+        ui("u2", "2"),
+      ]);
+    });
+
     it("takes one of two messages that race", async () => {
       const { open, texts } = app(answers);
       const pages = [await open(0), await open(1)];

@@ -1,10 +1,11 @@
 import type { UIMessage } from "ai";
-import { Code, ErrorReason, type Turnstore, TurnstoreError } from "../../client/index.js";
+import { invalid } from "../../client/errors.js";
+import type { Turnstore } from "../../client/index.js";
 import { pages } from "../../common/pages.js";
-import { sameJson } from "../json.js";
+import { isObject, sameJson } from "../json.js";
 import { alreadyAnswered, approvalOf, keepsAnswer, REQUESTED, RESPONDED, stale } from "./approvals.js";
 import { likeStored } from "./files.js";
-import { hasOutput, isTool, stepsOf, type UiPart } from "./steps.js";
+import { hasOutput, hasResult, isTool, stepsOf, type UiPart } from "./steps.js";
 
 /** What a page asks for. Nothing else of its history is trusted or needed. */
 export interface Submission<Ui extends UIMessage = UIMessage> {
@@ -12,6 +13,8 @@ export interface Submission<Ui extends UIMessage = UIMessage> {
   message: Ui;
   /** The id of the message before it. None for a chat's first. */
   parentId?: string;
+  /** That message itself. Only the outputs that the page has given to its open calls are taken from it. */
+  parent?: Ui;
   /** As `useChat` posts it. Default: "submit-message". */
   trigger?: "submit-message" | "regenerate-message";
   /**
@@ -21,14 +24,17 @@ export interface Submission<Ui extends UIMessage = UIMessage> {
   lastId?: string;
 }
 
-export function checkSubmission({ message }: Submission): void {
+const hasParts = ({ parts }: UIMessage): boolean =>
+  Array.isArray(parts) && parts.every((part) => isObject(part) && typeof part.type === "string");
+
+export function checkSubmission({ message, parent }: Submission): void {
   const fromPage = message?.role === "user" || message?.role === "assistant";
-  if (fromPage && typeof message.id === "string" && message.id !== "" && Array.isArray(message.parts)) return;
-  const problem = "message: expected a UI message of the user or the assistant, with an id and parts";
-  throw new TurnstoreError(Code.InvalidArgument, problem, {
-    reason: ErrorReason.INVALID_ARGUMENT,
-    field: "message",
-  });
+  if (!fromPage || typeof message.id !== "string" || message.id === "" || !hasParts(message))
+    throw invalid(
+      "message",
+      "expected a UI message of the user or the assistant, with an id and typed parts",
+    );
+  if (parent && !hasParts(parent)) throw invalid("parent", "expected a UI message with typed parts");
 }
 
 /** A stored call with the approval or the output that the page gave it. Its tool and input stay as stored. */
@@ -62,6 +68,18 @@ function answerCalls(stored: UIMessage, posted: UIMessage): UIMessage {
   return { ...stored, parts: parts as UIMessage["parts"] };
 }
 
+/** A page may give a call its output, and post nothing until the user's next message. */
+function withOutputs(stored: UIMessage, posted: UIMessage): UIMessage {
+  const steps = stepsOf(stored);
+  const outputs = stepsOf(posted)[steps.length - 1]?.filter(hasResult) ?? [];
+  const lastStep = (steps.pop() ?? []).map((part) => {
+    const copy =
+      part.state === "input-available" && outputs.find(({ toolCallId }) => toolCallId === part.toolCallId);
+    return copy ? answerCall(part, copy) : part;
+  });
+  return { ...stored, parts: [...steps.flat(), ...lastStep] as UIMessage["parts"] };
+}
+
 async function isStored(client: Turnstore, conversationId: string, groupId: string): Promise<boolean> {
   const request = { conversationId, groupId, pageSize: 1, mediaByReference: true };
   for await (const page of pages((pageToken) => client.listMessages({ ...request, pageToken }))) {
@@ -75,13 +93,14 @@ export async function applySubmission(
   client: Turnstore,
   conversationId: string,
   chain: readonly UIMessage[],
-  { message, parentId, trigger, lastId }: Submission,
+  { message, parentId, parent, trigger, lastId }: Submission,
 ): Promise<UIMessage[]> {
   const last = chain.at(-1);
   const requireEnd = async (id: string | undefined) => {
     if ((id || undefined) === last?.id) return;
     // A page shows an answer that failed or was stopped before its first word, but none was stored.
-    if (id && last?.role === "user" && !(await isStored(client, conversationId, id))) return;
+    const mayBeUnstored = id && last?.role === "user" && !chain.some((each) => each.id === id);
+    if (mayBeUnstored && !(await isStored(client, conversationId, id))) return;
     throw stale("The chat has changed since this page loaded it");
   };
   const regenerates = trigger === "regenerate-message";
@@ -93,7 +112,8 @@ export async function applySubmission(
     const isNew = message.role === "user" && (lastId ? lastId === message.id : !regenerates);
     if (!isNew) throw stale("The message is no longer in the chat");
     await requireEnd(parentId);
-    return [...chain, message];
+    if (last?.role !== "assistant" || parent?.id !== last.id) return [...chain, message];
+    return [...chain.slice(0, -1), withOutputs(last, parent), message];
   }
   const differs = async () => !sameJson([stored], await likeStored(client, [message], [stored]));
   if (stored.role !== message.role || (regenerates && stored.role === "user" && (await differs())))
