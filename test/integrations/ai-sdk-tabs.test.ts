@@ -133,6 +133,17 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       expect(book).toHaveBeenCalledOnce();
     });
 
+    it("leaves no copy of the answer that a redaction of its stored ids misses", async () => {
+      const { id, chats, open } = app([[says("Card 4111"), calls("c1", "book")], [says("Done.")]], method);
+      const page = await open();
+      await page.sendMessage({ text: "Book" });
+      await decide(page, true);
+      for (const messageId of await chats.storedIds(id, page.lastMessage.id))
+        await clients[0].redactMessage({ conversationId: id, messageId });
+      const { messages } = await clients[0].listMessages({ conversationId: id });
+      expect(messages.map(textOf).filter(Boolean)).toEqual(["Book"]);
+    });
+
     it("leaves the step its model and usage, counted once", async () => {
       const { first, chain, usage } = await twoTabs();
       await decide(first, true);

@@ -180,9 +180,20 @@ export class TurnstoreChats<Ui extends UIMessage = UIMessage> {
     return (await unlessMissing(this.#client.cancelRun({ conversationId: chatId })))?.cancelled ?? false;
   }
 
-  /** The ids under which a message of the active chain is stored, for `updateMessage` and `redactMessage`. */
+  /**
+   * The ids under which a message of the active chain is stored, for `updateMessage` and `redactMessage`. Those on
+   * the chain come first, then the copies that an answer left when it was written again, after an approval say.
+   */
   async storedIds(chatId: string, messageId: string): Promise<string[]> {
-    return (await holdersOf(this.#client, { conversationId: chatId }, messageId)).map(({ id }) => id);
+    const holders = await holdersOf(this.#client, { conversationId: chatId }, messageId);
+    const ids = new Set(holders.map(({ id }) => id));
+    // A user's message shares its group with its edits, which are alternatives and not copies.
+    if (holders[0]?.role !== Role.ASSISTANT) return [...ids];
+    const request = { conversationId: chatId, groupId: messageId, sidechain: false, mediaByReference: true };
+    for await (const page of pages((pageToken) => this.#client.listMessages({ ...request, pageToken }))) {
+      for (const { id } of page.messages) ids.add(id);
+    }
+    return [...ids];
   }
 
   /** The edits or regenerations of a message of the active chain, itself included. */
