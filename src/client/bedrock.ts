@@ -1,4 +1,5 @@
-import { base64Decode, base64Encode } from "@bufbuild/protobuf/wire";
+import { base64Decode } from "@bufbuild/protobuf/wire";
+import { base64Encode } from "../common/base64.js";
 
 // Bedrock's JSON has bytes in base64, and AWS's SDK takes and gives them raw. Given base64, it would encode it again.
 

@@ -4,8 +4,8 @@
 // placeholder wherever it repeats a part's content. An edit or a redaction drops the template, and the adapter then
 // builds the framework's value from the parts alone. Python's _adapters/templates.py has the same format.
 import type { Message, Part } from "../client/index.js";
+import { base64Encode } from "../common/base64.js";
 import { isObject, type JsonObject } from "./json.js";
-import { base64Encode } from "./media.js";
 
 type Content = string | Uint8Array;
 type Spelling = "text" | "json" | "base64" | "base64url";

@@ -1,7 +1,7 @@
-import { base64Encode } from "@bufbuild/protobuf/wire";
 import type { VNode } from "preact";
 import { useMemo, useState } from "preact/hooks";
 import type { Media } from "../../client/index.js";
+import { base64Encode } from "../../common/base64.js";
 import { alreadySigned, signFile } from "../model/attachments.js";
 import { bytes } from "../model/display.js";
 import { Attachment, download, downloadFrom, Image } from "../ui/external.js";

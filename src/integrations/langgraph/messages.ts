@@ -1,7 +1,7 @@
 // LangChain's messages as typed messages, and back.
 import { hash } from "node:crypto";
 import { create } from "@bufbuild/protobuf";
-import { base64Decode, base64Encode } from "@bufbuild/protobuf/wire";
+import { base64Decode } from "@bufbuild/protobuf/wire";
 import {
   AIMessage,
   AIMessageChunk,
@@ -20,6 +20,7 @@ import {
   Role,
   toolCallsOf,
 } from "../../client/index.js";
+import { base64Encode } from "../../common/base64.js";
 import { asId } from "../ids.js";
 import { argumentsOf, isObject, type JsonObject } from "../json.js";
 import { parseMedia, sourceText } from "../media.js";

@@ -8,8 +8,9 @@ import {
   type PartInit,
   Role,
 } from "../../client/index.js";
+import { base64Encode } from "../../common/base64.js";
 import { isObject, type JsonObject } from "../json.js";
-import { base64Encode, parseMedia, sourceText } from "../media.js";
+import { parseMedia, sourceText } from "../media.js";
 import { foreignItems } from "./foreign.js";
 
 // Each item is stored as one message. Its text, media, call and result move into typed parts. The rest of the
