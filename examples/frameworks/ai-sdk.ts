@@ -22,7 +22,7 @@ export function chatRoutes(client: Turnstore, model: LanguageModel, tools: ToolS
     try {
       const stream = await chats.send(
         id,
-        { message: messages.at(-1), parentId: messages.at(-2)?.id, trigger, lastId },
+        { message: messages.at(-1), parent: messages.at(-2), trigger, lastId },
         async (context, history) =>
           streamText({
             ...context,

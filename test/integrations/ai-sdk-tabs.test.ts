@@ -266,7 +266,7 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       for (const toolCallId of ["c1", "c2", "c3"]) await page.addToolOutput({ toolCallId, output: "Here" });
       const parent = page.lastMessage;
       const generate = vi.fn(() => new ReadableStream({ start: (output) => output.close() }));
-      const stream = await chats.send(id, { message: ui("u2", "2"), parentId: parent.id, parent }, generate);
+      const stream = await chats.send(id, { message: ui("u2", "2"), parent }, generate);
       await stream.pipeTo(new WritableStream());
       const stored = await chats.load(id);
       expect(stored[1].parts.slice(1).map(({ state, output }) => [state, output])).toEqual([
@@ -288,7 +288,7 @@ describe.each(sdkPackages)("on the package %s", (name) => {
       await page.addToolOutput({ toolCallId: "c1", output: "Here" });
       const parent = page.lastMessage;
       const generate = () => new ReadableStream({ start: (output) => output.close() });
-      const submission = { message: ui("u2", "2"), parentId: parent.id, parent };
+      const submission = { message: ui("u2", "2"), parent };
       const stream = await chats.send(id, submission, generate, { ifBusy: IfBusy.CANCEL });
       await Promise.all([sent, stream.pipeTo(new WritableStream())]);
       expect(await chats.load(id)).toMatchObject([
@@ -296,6 +296,17 @@ describe.each(sdkPackages)("on the package %s", (name) => {
         { stopped: "cancelled", parts: [{}, { output: "Here" }, { text: "Wait" }] },
         ui("u2", "2"),
       ]);
+    });
+
+    it("takes the parent's id in place of the parent", async () => {
+      const { id, chats, open, texts } = app(answers);
+      const page = await open();
+      await page.sendMessage({ text: "1" });
+      const generate = () => new ReadableStream({ start: (output) => output.close() });
+      const send = (parentId) => chats.send(id, { message: ui("u2", "2"), parentId }, generate);
+      await expect(send(page.messages[0].id)).rejects.toMatchObject({ reason: ErrorReason.CONFLICT });
+      await (await send(page.lastMessage.id)).pipeTo(new WritableStream());
+      expect(await texts()).toEqual(["1", "One", "2"]);
     });
 
     it("takes one of two messages that race", async () => {

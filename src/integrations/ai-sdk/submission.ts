@@ -11,10 +11,10 @@ import { hasOutput, hasResult, isTool, stepsOf, type UiPart } from "./steps.js";
 export interface Submission<Ui extends UIMessage = UIMessage> {
   /** The page's last message: a new or edited one of the user's, or an answer with approvals or tool outputs. */
   message: Ui;
-  /** The id of the message before it. None for a chat's first. */
-  parentId?: string;
-  /** That message itself. Only the outputs that the page has given to its open calls are taken from it. */
+  /** The message before it; none for a chat's first. Only its id and the outputs of its open calls are taken. */
   parent?: Ui;
+  /** In place of `parent`, for a page that posts only its last message. */
+  parentId?: string;
   /** As `useChat` posts it. Default: "submit-message". */
   trigger?: "submit-message" | "regenerate-message";
   /**
@@ -93,7 +93,7 @@ export async function applySubmission(
   client: Turnstore,
   conversationId: string,
   chain: readonly UIMessage[],
-  { message, parentId, parent, trigger, lastId }: Submission,
+  { message, parent, parentId = parent?.id, trigger, lastId }: Submission,
 ): Promise<UIMessage[]> {
   const last = chain.at(-1);
   const requireEnd = async (id: string | undefined) => {
