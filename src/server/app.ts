@@ -10,6 +10,7 @@ import { Authenticator } from "./auth/authenticator.js";
 import { Health } from "./operations/health.js";
 import { createLog, type Log } from "./operations/log.js";
 import { Metrics } from "./operations/metrics.js";
+import { wantsTraces } from "./operations/otel-variables.js";
 import { httpRoutes, type Parts, rpcEndpoints } from "./routes.js";
 import { resolveSettings, type Settings } from "./settings.js";
 import type { Endpoint } from "./transport/endpoint.js";
@@ -39,14 +40,6 @@ export function settingsOf({ store, clock, log, inspectorDir, ...settings }: Ser
   return resolveSettings(typeof store === "string" ? { ...settings, store } : settings);
 }
 
-/** By OpenTelemetry's standard variables. */
-function wantsTraces({ env } = process): boolean {
-  if (env.OTEL_SDK_DISABLED?.toLowerCase() === "true") return false;
-  if (env.OTEL_TRACES_EXPORTER)
-    return env.OTEL_TRACES_EXPORTER.split(",").some((name) => name.trim() === "otlp");
-  return Boolean(env.OTEL_EXPORTER_OTLP_ENDPOINT || env.OTEL_EXPORTER_OTLP_TRACES_ENDPOINT);
-}
-
 export async function openApp(options: ServerOptions): Promise<App> {
   const { inspectorDir } = options;
   const settings = settingsOf(options);
@@ -72,7 +65,7 @@ export async function openApp(options: ServerOptions): Promise<App> {
     const verifyJwt = settings.jwtIssuer
       ? await (await import("./auth/jwt.js")).jwtVerifier(settings)
       : undefined;
-    const tracing = wantsTraces()
+    const tracing = wantsTraces(log)
       ? await (await import("./operations/tracing.js")).Tracing.open(log)
       : undefined;
     closers.push(() => tracing?.close());

@@ -9,19 +9,30 @@ import {
   type Span,
   SpanKind,
   SpanStatusCode,
+  type TextMapPropagator,
   trace,
 } from "@opentelemetry/api";
-import { getStringFromEnv, W3CTraceContextPropagator } from "@opentelemetry/core";
+import { W3CTraceContextPropagator } from "@opentelemetry/core";
 import {
   defaultResource,
   detectResources,
   envDetector,
   resourceFromAttributes,
 } from "@opentelemetry/resources";
-import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from "@opentelemetry/sdk-trace-base";
+import {
+  AlwaysOffSampler,
+  AlwaysOnSampler,
+  BasicTracerProvider,
+  BatchSpanProcessor,
+  ParentBasedSampler,
+  type Sampler,
+  type SpanExporter,
+  TraceIdRatioBasedSampler,
+} from "@opentelemetry/sdk-trace-base";
 import type { CallTracer, ServerCall } from "../admission/call.js";
 import { REASON_TRAILER } from "../transport/errors.js";
 import type { Log } from "./log.js";
+import { namesIn, wordIn } from "./otel-variables.js";
 
 const EXPORTERS = new Map<string, () => Promise<{ OTLPTraceExporter: new () => SpanExporter }>>([
   ["http/protobuf", () => import("@opentelemetry/exporter-trace-otlp-proto")],
@@ -41,9 +52,7 @@ const FAULTS = [
 
 async function openExporter(log: Log): Promise<SpanExporter> {
   const protocol =
-    getStringFromEnv("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") ??
-    getStringFromEnv("OTEL_EXPORTER_OTLP_PROTOCOL") ??
-    "http/protobuf";
+    wordIn("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL") ?? wordIn("OTEL_EXPORTER_OTLP_PROTOCOL") ?? "http/protobuf";
   const load = EXPORTERS.get(protocol);
   if (!load)
     throw new Error(
@@ -61,14 +70,41 @@ async function openExporter(log: Log): Promise<SpanExporter> {
   };
 }
 
+/** The SDK reads these variables too, but samples everything, without a word, if it cannot. */
+function samplerOf(log: Log): Sampler {
+  const roots = ["always_on", "always_off", "traceidratio"];
+  const known = [...roots, ...roots.map((root) => `parentbased_${root}`)];
+  const [name = "parentbased_always_on"] = namesIn("OTEL_TRACES_SAMPLER", known, log);
+  const root = name.endsWith("traceidratio")
+    ? new TraceIdRatioBasedSampler(sampledRatio(log))
+    : name.endsWith("always_off")
+      ? new AlwaysOffSampler()
+      : new AlwaysOnSampler();
+  return name.startsWith("parentbased_") ? new ParentBasedSampler({ root }) : root;
+}
+
+function sampledRatio(log: Log): number {
+  const ratio = Number(wordIn("OTEL_TRACES_SAMPLER_ARG") ?? 1);
+  if (ratio >= 0 && ratio <= 1) return ratio;
+  log("warn", "OTEL_TRACES_SAMPLER_ARG is ignored, as it is not a number from 0 to 1");
+  return 1;
+}
+
+function propagatorOf(log: Log): TextMapPropagator | undefined {
+  const names = namesIn("OTEL_PROPAGATORS", ["tracecontext", "baggage", "none"], log);
+  return names.length === 0 || names.includes("tracecontext") ? new W3CTraceContextPropagator() : undefined;
+}
+
 export class Tracing implements CallTracer {
   /** The calls that the present work is for. A commit may be for several, or for none. */
   readonly causes = new AsyncLocalStorage<readonly Context[]>();
   readonly #spans = new WeakMap<ServerCall, { span: Span; causes: Context[] }>();
-  readonly #propagator = new W3CTraceContextPropagator();
   readonly #tracer;
 
-  private constructor(private readonly provider: BasicTracerProvider) {
+  private constructor(
+    private readonly provider: BasicTracerProvider,
+    private readonly propagator: TextMapPropagator | undefined,
+  ) {
     this.#tracer = provider.getTracer("turnstore");
   }
 
@@ -77,14 +113,17 @@ export class Tracing implements CallTracer {
       .merge(resourceFromAttributes({ "service.name": "turnstore" }))
       .merge(detectResources({ detectors: [envDetector] }));
     const spanProcessors = [new BatchSpanProcessor(await openExporter(log))];
-    return new Tracing(new BasicTracerProvider({ resource, spanProcessors }));
+    return new Tracing(
+      new BasicTracerProvider({ resource, spanProcessors, sampler: samplerOf(log) }),
+      propagatorOf(log),
+    );
   }
 
   begin(call: ServerCall): void {
-    const { service, name, role } = call.route;
-    // Probes and the inspector's files.
-    if (!service && role === "public") return;
-    const parent = this.#propagator.extract(ROOT_CONTEXT, call.headers, defaultTextMapGetter);
+    const { service, name, role, streamsOut } = call.route;
+    // Probes and the inspector's files, but not a download by signed URL.
+    if (!service && role === "public" && !streamsOut) return;
+    const parent = this.propagator?.extract(ROOT_CONTEXT, call.headers, defaultTextMapGetter) ?? ROOT_CONTEXT;
     const attributes = service ? { "rpc.system": "grpc", "rpc.service": service, "rpc.method": name } : {};
     const options = { kind: SpanKind.SERVER, attributes };
     const span = this.#tracer.startSpan(service ? `${service}/${name}` : name, options, parent);

@@ -49,9 +49,9 @@ async function traced(env, work, options = {}) {
   await Promise.resolve(work(server)).finally(server.close);
 }
 
-async function spansOf(work, env = {}) {
+async function spansOf(work, env = {}, options = {}) {
   const { bodies, url } = await httpCollector();
-  await traced({ EXPORTER_OTLP_ENDPOINT: url, EXPORTER_OTLP_PROTOCOL: "http/json", ...env }, work);
+  await traced({ EXPORTER_OTLP_ENDPOINT: url, EXPORTER_OTLP_PROTOCOL: "http/json", ...env }, work, options);
   const resources = bodies.flatMap((body) => JSON.parse(`${body}`).resourceSpans);
   const spans = resources.flatMap(({ scopeSpans }) => scopeSpans[0].spans);
   for (const span of spans)
@@ -113,10 +113,49 @@ test.each([
   expect([sent.includes(traceId(1), 0, "hex"), sent.includes("chat-store")]).toEqual([true, true]);
 });
 
-test.each([{ SDK_DISABLED: "TRUE" }, { TRACES_EXPORTER: "none" }, { TRACES_SAMPLER: "always_off" }])(
-  "%o sends nothing",
-  async (env) => expect((await spansOf(({ client }) => client.append(secret), env)).spans).toEqual([]),
+test.each([
+  { SDK_DISABLED: "TRUE" },
+  { TRACES_EXPORTER: "none" },
+  { TRACES_SAMPLER: "always_off" },
+  { TRACES_SAMPLER: "ParentBased_Always_Off" },
+  { TRACES_SAMPLER: "traceidratio", TRACES_SAMPLER_ARG: "0" },
+])("%o sends nothing", async (env) =>
+  expect((await spansOf(({ client }) => client.append(secret), env)).spans).toEqual([]),
 );
+
+test.each([
+  [{ TRACES_EXPORTER: "OTLP", EXPORTER_OTLP_PROTOCOL: "HTTP/JSON" }, true],
+  [{ TRACES_SAMPLER: "parentbased_traceidratio", TRACES_SAMPLER_ARG: "0" }, true],
+  [{ PROPAGATORS: "baggage, tracecontext" }, true],
+  [{ PROPAGATORS: "none" }, false],
+])("with %o, that a span is in its caller's trace is %s", async (env, joined) => {
+  const { spans } = await spansOf(({ client }) => client.append(secret, under(1)), env);
+  expect(spans.at(-1).traceId === traceId(1)).toBe(joined);
+});
+
+test.each([
+  ["TRACES_EXPORTER", { TRACES_EXPORTER: "zipkin" }],
+  ["PROPAGATORS", { PROPAGATORS: "b3" }],
+  ["TRACES_SAMPLER", { TRACES_SAMPLER: "off" }],
+  ["TRACES_SAMPLER_ARG", { TRACES_SAMPLER: "traceidratio", TRACES_SAMPLER_ARG: "10%" }],
+])("an unknown value of OTEL_%s is ignored, with a warning", async (name, env) => {
+  const log = vi.fn();
+  const { spans } = await spansOf(({ client }) => client.append(secret, under(1)), env, { log });
+  expect(spans.at(-1).traceId).toBe(traceId(1));
+  expect(log.mock.calls).toEqual([
+    ["warn", expect.stringMatching(`^OTEL_${name}\\b.* is ignored`), undefined],
+  ]);
+});
+
+test("a download by signed URL has a span, without its signature, and a probe has none", async () => {
+  const { spans, text } = await spansOf(async ({ client, url }) => {
+    const { id } = await client.upload(Buffer.from("secret"));
+    for (const address of [await client.attachmentUrl(id), `${url}/healthz`])
+      await (await fetch(address, under(1))).text();
+  });
+  expect(spans.filter((span) => span.traceId === traceId(1))).toMatchObject([{ name: "GET /attachments/*" }]);
+  expect(text).not.toMatch(/signature|att_/);
+});
 
 test("a collector that refuses spans costs a warning, and an unknown protocol stops the start", async () => {
   const { url } = await httpCollector(400);
