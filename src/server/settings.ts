@@ -58,7 +58,11 @@ const duration = (minMs: number, maxDays: number) =>
 
 export const lifetime = duration(1, 36_500);
 
-function text(placeholder: string, expected = "some text", pattern = /\S/): Kind<string> {
+function text(
+  placeholder: string,
+  expected = "some text",
+  pattern: Pick<RegExp, "test"> = /\S/,
+): Kind<string> {
   return {
     placeholder,
     expected,
@@ -69,6 +73,9 @@ function text(placeholder: string, expected = "some text", pattern = /\S/): Kind
 }
 
 const token = text("token", "32 or more printable characters: try `openssl rand -hex 32`", /^[!-~]{32,}$/);
+
+/** A URL, or a word that was meant as a switch. YAML, for one, makes "false" of an unquoted off. */
+const NO_FOLDER = /^([\w+.-]{2,}:|\s|(off|on|false|true|no|yes|none|0|1|memory)?$)/i;
 
 function list(item: Kind<string>): Kind<readonly string[]> {
   return {
@@ -104,11 +111,9 @@ function setting(kind: Kind<unknown>, help: string, fallback?: unknown): Definit
 const settingsTable = {
   store: setting(text("url"), "a folder, memory:, postgres://…, redis://… or module:…", "./turnstore-data"),
   search: setting(
-    text(
-      "where",
-      "off, memory:, a folder or a postgres:// URL",
-      /^(memory:$|postgres(ql)?:\/\/|(?![\w+.-]{2,}:)\S)/,
-    ),
+    text("where", "off, memory:, a folder or a postgres:// URL", {
+      test: (value) => /^(off$|memory:$|postgres(ql)?:\/\/)/.test(value) || !NO_FOLDER.test(value),
+    }),
     "the search index: off, memory:, a folder or postgres://…; without it, with a folder or PostgreSQL store, else in memory",
   ),
   attachments: setting(

@@ -13,7 +13,7 @@ import { run } from "../../../src/cli/program.js";
 import { KeyRole } from "../../../src/common/api.js";
 import { startServer } from "../../../src/server/index.js";
 import { describeFault } from "../../../src/server/operations/log.js";
-import { settingEntries, variableOf } from "../../../src/server/settings.js";
+import { parseAs, settingEntries, variableOf } from "../../../src/server/settings.js";
 import { conversationAddress } from "../../../src/storage/layout.js";
 import { projectRoot } from "../../support/process.js";
 import { spawnServer } from "../../support/server.js";
@@ -78,6 +78,9 @@ describe("settings", () => {
     [["--operator-token", "short-secret"], {}, "--operator-token must be 32 or more"],
     [["--cors-origin", "https://app.example/"], {}, "--cors-origin must be origins"],
     [["--cors-origin", "*"], {}, "With auth off, --cors-origin *"],
+    [[], { TURNSTORE_SEARCH: "false" }, "TURNSTORE_SEARCH must be off, memory:, a folder"],
+    [["--search", "OFF"], {}, "--search must be off, memory:, a folder"],
+    [["--search", "memory"], {}, "--search must be off, memory:, a folder"],
     [["--jwt-issuer", "me"], {}, "JWTs need"],
     [["--tls-key", "key.pem"], {}, "TLS needs both"],
   ])("serve %j %j is refused in one line", async (args, env, line) => {
@@ -98,6 +101,14 @@ describe("settings", () => {
       1,
       expect.stringMatching(/TURNSTORE_STORE must be|Unknown kind of store/),
     ]);
+  });
+
+  test.each([
+    ["search", "off", "off"],
+    ["search", "./false", "./false"],
+    ["search", "offline-index", "offline-index"],
+  ])("%s reads %s as %s", (name, text, value) => {
+    expect(parseAs(new Map(settingEntries).get(name).kind, name, text)).toBe(value);
   });
 
   test("a misspelt option in code is refused", async () => {
