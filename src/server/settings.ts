@@ -25,7 +25,9 @@ function quantity(
     expected,
     parse(text) {
       const [, amount, unit = ""] = /^(\d+(?:\.\d+)?) ?([a-z]*)$/i.exec(text) ?? [];
-      return text === "0" ? 0 : Number(amount) * (new Map(Object.entries(units)).get(unit) ?? Number.NaN);
+      const scale = new Map(Object.entries(units)).get(unit) ?? Number.NaN;
+      // In floating point, 1.1h is no whole number of milliseconds.
+      return text === "0" ? 0 : scale === 1 ? Number(amount) : Math.round(Number(amount) * scale);
     },
     accepts: (value): value is number =>
       typeof value === "number" && Number.isInteger(value) && value >= min && value <= max,

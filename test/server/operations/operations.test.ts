@@ -71,6 +71,7 @@ describe("settings", () => {
 
   test.each([
     [["--port", "70000"], {}, "--port must be a port"],
+    [["--port", "80.5"], {}, "--port must be a port"],
     [["--default-ttl", "30"], {}, "--default-ttl must be a time such as"],
     [[], { TURNSTORE_CACHE_BYTES: "lots" }, "TURNSTORE_CACHE_BYTES must be a size"],
     [[], { TURNSTORE_AUTH: "maybe" }, "TURNSTORE_AUTH must be true or false"],
@@ -104,6 +105,8 @@ describe("settings", () => {
   });
 
   test.each([
+    ["defaultTtlMs", "1.1h", 3_960_000],
+    ["maxReadBytes", "1.2GiB", 1_288_490_189],
     ["search", "off", "off"],
     ["search", "./false", "./false"],
     ["search", "offline-index", "offline-index"],
