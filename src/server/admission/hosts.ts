@@ -18,6 +18,10 @@ export function isLoopback(host: string): boolean {
 export const hostOf = (authority: string): string | undefined =>
   /^([\w.~%-]+|\[[\da-f:.]+\])(?::\d{0,5})?$/i.exec(authority)?.[1]?.toLowerCase();
 
+/** A browser leaves out a default port, and writes a name in punycode. */
+const asBrowsersSend = (origin: string): string =>
+  /^https?:/i.test(origin) && URL.canParse(origin) ? new URL(origin).origin : origin;
+
 /**
  * With auth off, only the listening address keeps strangers out. A web page could get round that with a
  * cross-origin request or by DNS rebinding, so unknown origins and host names are refused.
@@ -36,7 +40,7 @@ export class HostGuard {
     this.#onLoopback = isLoopback(host);
     this.#proxies = lowerCase(allowedHosts);
     this.#names = lowerCase([host, ...allowedHosts, ...(this.#onLoopback ? [] : [hostname()])]);
-    this.#origins = lowerCase(corsOrigins);
+    this.#origins = lowerCase(corsOrigins.map(asBrowsersSend));
   }
 
   allowsCors(origin: string): boolean {

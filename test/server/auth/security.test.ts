@@ -278,6 +278,15 @@ describe("hosts and origins", () => {
     }
   });
 
+  test.each([
+    ["https://app.example:443", "https://app.example"],
+    ["https://bücher.example", "https://xn--bcher-kva.example"],
+    ["capacitor://localhost", "capacitor://localhost"],
+  ])("--cors-origin %s lets in a browser that sends %s", async (given, origin) => {
+    const { status, headers } = await list(await ownServer({ corsOrigins: [given] }), { origin });
+    expect([status, headers["access-control-allow-origin"]]).toEqual([200, origin]);
+  });
+
   test("CORS is for the named origins only", async () => {
     const origin = "https://app.example";
     const server = await ownServer({ operatorToken, corsOrigins: [origin] });
