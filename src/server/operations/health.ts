@@ -38,9 +38,9 @@ export class Health {
   }
 
   async page(): Promise<HttpReply> {
-    return (await this.serving())
-      ? { status: 200, body: "ok\n" }
-      : { status: 503, body: "the store is down\n" };
+    if (await this.serving()) return { status: 200, body: "ok\n" };
+    // Thrown, so that the metrics and the log count the 503 as a failure.
+    throw new ConnectError("the store is down", Code.Unavailable);
   }
 
   async #ping(): Promise<boolean> {

@@ -263,6 +263,14 @@ describe("metrics", () => {
     expect(new Set(documented)).toEqual(new Set(page.match(/(?<=^# TYPE )turnstore_\w+/gm)));
   });
 
+  test("count a failed probe as failed", async () => {
+    const server = await ownServer();
+    vi.spyOn(server.backend, "ping").mockRejectedValue(new Error("down"));
+    const response = await fetch(`${server.url}/healthz`);
+    expect([response.status, await response.text()]).toEqual([503, "the store is down\n"]);
+    expect(await metric(server, 'http_requests_total{route="GET /healthz",code="unavailable"}')).toBe(1);
+  });
+
   test("with auth on are for the operator and the metrics token, which opens nothing else", async () => {
     const metricsToken = "m".repeat(32);
     const server = await ownServer({ operatorToken, metricsToken });
