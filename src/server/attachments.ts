@@ -8,7 +8,7 @@ import {
   UploadAttachmentResponseSchema,
 } from "../common/api.js";
 import { limits } from "../common/limits.js";
-import { invalid } from "../domain/errors.js";
+import { invalid, quote } from "../domain/errors.js";
 import type { Engine, OpenAttachment } from "../engine/types.js";
 import type { ServerCall } from "./admission/call.js";
 import type { Settings } from "./settings.js";
@@ -35,12 +35,18 @@ export function baseUrlFor(
   return called.origin;
 }
 
+const UPLOAD_PARAMETERS = ["filename", "userId", "user_id"];
+
 async function upload(engine: Engine, { query, body }: HttpInput, call: ServerCall): Promise<HttpReply> {
   const { "content-type": type = "", "content-length": length, "content-encoding": encoding } = call.headers;
   if (/^multipart\/form-data/i.test(type))
     throw invalid("content-type", "a form is not taken; send the file's own bytes as the body");
   if (encoding && encoding !== "identity")
     throw invalid("content-encoding", "is not taken; send the file's own bytes as the body");
+  // With its user misspelt, a file would belong to nobody, and a Purge would miss it.
+  const stray = [...query.keys()].find((name) => !UPLOAD_PARAMETERS.includes(name));
+  if (stray !== undefined)
+    throw invalid("query", `${quote(stray)} is not a parameter; give filename or userId`);
   async function* frames() {
     yield create(UploadAttachmentRequestSchema, {
       // curl sends this type when it is given none.

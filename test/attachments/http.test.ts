@@ -163,6 +163,15 @@ test("inline media in a session's conversation is stored for the session's user"
   expect(await idOfFirst(chat)).toBe(await upload(api, fileOf("a"), { userId: "alice" }));
 });
 
+test("an upload with a misspelt parameter is refused, not stored for nobody", async () => {
+  const server = await ownServer();
+  const response = await post(server, "x", {}, "?userid=ada");
+  expect([response.status, await response.text()]).toEqual([400, expect.stringContaining('"userid"')]);
+  for (const name of ["userId", "user_id"])
+    expect((await post(server, name, {}, `?${name}=ada`)).status).toBe(200);
+  expect((await server.client.purge({ userId: "ada" })).deletedAttachments).toBe(2);
+});
+
 test("an upload that is cut off, or declared too large, leaves nothing", async () => {
   const server = await ownServer();
   const begin = (headers) =>
