@@ -31,3 +31,13 @@ test("--max-ttl cannot be escaped by a branch, an import or an older conversatio
   clock.advance(HOUR);
   for (const id of ids) await missing(open(id).get());
 });
+
+test("--max-ttl shortens an older session when a conversation joins it", async () => {
+  const { api: before, clock, replica } = await ownWorld();
+  await before.putSession({ session: { id: "s" } });
+  const { api, open } = await replica({ maxTtlMs: HOUR });
+  await open("chat").create({ sessionId: "s", assistant: "a" });
+  expect((await api.getSession({ sessionId: "s" })).session.ttl).toMatchObject(seconds(3600));
+  clock.advance(HOUR);
+  expect((await api.sweep({})).expiredSessions).toBe(1);
+});

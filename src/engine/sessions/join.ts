@@ -7,6 +7,7 @@ import { type Claim, ClaimSchema, type SessionRecord, SessionRecordSchema } from
 import { sessionAddress } from "../../storage/layout.js";
 import type { Draft } from "../conversations/draft.js";
 import { DecideAgain } from "../conversations/group-commit.js";
+import { capTtl } from "../conversations/max-ttl.js";
 import { abandon } from "../conversations/reservation.js";
 import type { NewConversation } from "../feature.js";
 import type { Services } from "../services.js";
@@ -74,11 +75,12 @@ export async function joinSession(
         userId,
         ttlMs,
         expireMs,
-        dueMs: expireMs,
         createUs: stamp,
         updateUs: stamp,
       });
-    edit.value = { ...record, claims: await claimsWith(services, draft, field, record) };
+    const joined = { ...record, claims: await claimsWith(services, draft, field, record) };
+    capTtl(services, joined, now);
+    edit.value = { ...joined, dueMs: joined.expireMs };
     if (!reservation.held) await reservation.hold(address.tenant, head, now);
     return record;
   });
