@@ -19,16 +19,7 @@ import {
   envDetector,
   resourceFromAttributes,
 } from "@opentelemetry/resources";
-import {
-  AlwaysOffSampler,
-  AlwaysOnSampler,
-  BasicTracerProvider,
-  BatchSpanProcessor,
-  ParentBasedSampler,
-  type Sampler,
-  type SpanExporter,
-  TraceIdRatioBasedSampler,
-} from "@opentelemetry/sdk-trace-base";
+import { BasicTracerProvider, BatchSpanProcessor, type SpanExporter } from "@opentelemetry/sdk-trace-base";
 import type { CallTracer, ServerCall } from "../admission/call.js";
 import { REASON_TRAILER } from "../transport/errors.js";
 import type { Log } from "./log.js";
@@ -70,26 +61,6 @@ async function openExporter(log: Log): Promise<SpanExporter> {
   };
 }
 
-/** The SDK reads these variables too, but samples everything, without a word, if it cannot. */
-function samplerOf(log: Log): Sampler {
-  const roots = ["always_on", "always_off", "traceidratio"];
-  const known = [...roots, ...roots.map((root) => `parentbased_${root}`)];
-  const [name = "parentbased_always_on"] = namesIn("OTEL_TRACES_SAMPLER", known, log);
-  const root = name.endsWith("traceidratio")
-    ? new TraceIdRatioBasedSampler(sampledRatio(log))
-    : name.endsWith("always_off")
-      ? new AlwaysOffSampler()
-      : new AlwaysOnSampler();
-  return name.startsWith("parentbased_") ? new ParentBasedSampler({ root }) : root;
-}
-
-function sampledRatio(log: Log): number {
-  const ratio = Number(wordIn("OTEL_TRACES_SAMPLER_ARG") ?? 1);
-  if (ratio >= 0 && ratio <= 1) return ratio;
-  log("warn", "OTEL_TRACES_SAMPLER_ARG is ignored, as it is not a number from 0 to 1");
-  return 1;
-}
-
 function propagatorOf(log: Log): TextMapPropagator | undefined {
   const names = namesIn("OTEL_PROPAGATORS", ["tracecontext", "baggage", "none"], log);
   return names.length === 0 || names.includes("tracecontext") ? new W3CTraceContextPropagator() : undefined;
@@ -113,10 +84,7 @@ export class Tracing implements CallTracer {
       .merge(resourceFromAttributes({ "service.name": "turnstore" }))
       .merge(detectResources({ detectors: [envDetector] }));
     const spanProcessors = [new BatchSpanProcessor(await openExporter(log))];
-    return new Tracing(
-      new BasicTracerProvider({ resource, spanProcessors, sampler: samplerOf(log) }),
-      propagatorOf(log),
-    );
+    return new Tracing(new BasicTracerProvider({ resource, spanProcessors }), propagatorOf(log));
   }
 
   begin(call: ServerCall): void {

@@ -117,7 +117,6 @@ test.each([
   { SDK_DISABLED: "TRUE" },
   { TRACES_EXPORTER: "none" },
   { TRACES_SAMPLER: "always_off" },
-  { TRACES_SAMPLER: "ParentBased_Always_Off" },
   { TRACES_SAMPLER: "traceidratio", TRACES_SAMPLER_ARG: "0" },
 ])("%o sends nothing", async (env) =>
   expect((await spansOf(({ client }) => client.append(secret), env)).spans).toEqual([]),
@@ -136,8 +135,6 @@ test.each([
 test.each([
   ["TRACES_EXPORTER", { TRACES_EXPORTER: "zipkin" }],
   ["PROPAGATORS", { PROPAGATORS: "b3" }],
-  ["TRACES_SAMPLER", { TRACES_SAMPLER: "off" }],
-  ["TRACES_SAMPLER_ARG", { TRACES_SAMPLER: "traceidratio", TRACES_SAMPLER_ARG: "10%" }],
 ])("an unknown value of OTEL_%s is ignored, with a warning", async (name, env) => {
   const log = vi.fn();
   const { spans } = await spansOf(({ client }) => client.append(secret, under(1)), env, { log });
