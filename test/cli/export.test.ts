@@ -116,6 +116,19 @@ describe("the turnstore format", () => {
     expect((await client.getSession({ sessionId: "s" })).session?.fieldsJson).toBe('{"a":2}');
   });
 
+  test("an import does not take another user's session, or count it as a repeat", async () => {
+    const { client } = it.server;
+    await client.putSession({ session: { id: "s", userId: "ada" } });
+    const { stdout: file } = await it.cli(["export"]);
+    for (const input of [file, jsonLines({ turnstore: 1, session: { id: "s", fieldsJson: '{"a":1}' } })]) {
+      expect(await it.cli(["import", "--user", "bob"], { input })).toMatchObject({
+        code: 1,
+        stderr: expect.stringContaining('the session id "s" is in use with another owner'),
+      });
+    }
+    expect((await it.cli(["export"])).stdout).toBe(file);
+  });
+
   const moves = ["folder", "postgres", "redis"].map(storeKind);
   test.skipIf(!moves.every((kind) => kind.available))(
     "a tenant moves from a folder to PostgreSQL to Redis, and is the same",

@@ -114,6 +114,8 @@ export async function storeSession(client: Turnstore, session: Session): Promise
     .catch(unless(ErrorReason.SESSION_NOT_FOUND));
   const stored = found?.session;
   if (stored) {
+    if (stored.userId && session.userId && stored.userId !== session.userId)
+      throw new Refusal(`the session id ${JSON.stringify(session.id)} is in use with another owner`);
     const untimed = { createTime: undefined, updateTime: undefined };
     const sameCreateTime =
       stored.createTime?.seconds === session.createTime?.seconds &&
