@@ -129,6 +129,29 @@ describe("the turnstore format", () => {
     expect((await it.cli(["export"])).stdout).toBe(file);
   });
 
+  test("the attachments of a broken line do not go to the next conversation's owner", async () => {
+    const linesFor = (userId: string) => {
+      const attachment = { id: `of-${userId}`, mediaType: "text/plain", sizeBytes: 3 };
+      const media = { attachmentId: attachment.id, mediaType: "text/plain" };
+      return jsonLines(
+        { turnstore: 1, attachmentChunk: { attachment, data: btoa(userId) } },
+        {
+          turnstore: 1,
+          conversation: { id: userId, userId },
+          messages: [{ role: "ROLE_USER", parts: [{ media }] }],
+        },
+      );
+    };
+    const input = `${linesFor("ada").slice(0, -10)}\n${linesFor("bob")}`;
+    const { code, stdout, stderr } = await it.cli(["import"], { input });
+    expect([code, stdout]).toEqual([1, "bob\n"]);
+    const lines = valuesOf((await it.cli(["export", "--user", "bob"])).stdout);
+    expect(lines.flatMap((line) => (line.attachmentChunk ?? line.uploadChunk)?.data ?? [])).toEqual([
+      btoa("bob"),
+    ]);
+    expect(stderr).toContain("stdin:4: note: attachments before it that it does not name are left out");
+  });
+
   const moves = ["folder", "postgres", "redis"].map(storeKind);
   test.skipIf(!moves.every((kind) => kind.available))(
     "a tenant moves from a folder to PostgreSQL to Redis, and is the same",

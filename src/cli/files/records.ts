@@ -1,4 +1,5 @@
 import { type AttachmentChunk, Format, type Part } from "../../common/api.js";
+import { attachmentIdsOf } from "../../domain/attachments.js";
 import { isObject, parseJson } from "../../formats/index.js";
 import { Input } from "../../formats/input.js";
 import { sources } from "../sources/index.js";
@@ -6,6 +7,7 @@ import { Notes } from "../sources/notes.js";
 import type { Source } from "../sources/source.js";
 import {
   type Content,
+  type ConversationRecord,
   draftRecord,
   providerRecord,
   type ReadOptions,
@@ -123,9 +125,11 @@ class FileReader {
     const content = turnstoreRecord(text);
     if (!("request" in content)) return [content];
     const { attachmentChunk, conversation } = content.request;
-    if (!attachmentChunk || conversation) return [{ ...content, attachmentChunks: this.#chunks.splice(0) }];
-    this.#chunks.push(attachmentChunk);
-    return [];
+    if (attachmentChunk && !conversation) {
+      this.#chunks.push(attachmentChunk);
+      return [];
+    }
+    return [{ ...content, attachmentChunks: chunksNamedIn(content, this.#chunks.splice(0)) }];
   }
 
   finish(): Content[] {
@@ -143,6 +147,20 @@ class FileReader {
       allSources.find(({ log }) => log && lines.some((line) => log.matches(line)))
     );
   }
+}
+
+/** A conversation whose line is broken or removed leaves its attachments behind. The next one's owner must not get them. */
+function chunksNamedIn({ request, notes }: ConversationRecord, chunks: AttachmentChunk[]): AttachmentChunk[] {
+  if (chunks.length === 0) return chunks;
+  const named = new Set(request.messages.flatMap(attachmentIdsOf));
+  let isNamed = false;
+  const kept = chunks.filter(({ attachment }) => {
+    // Only an attachment's first piece has its id.
+    if (attachment) isNamed = named.has(attachment.id);
+    return isNamed;
+  });
+  if (kept.length < chunks.length) notes.push("attachments before it that it does not name are left out");
+  return kept;
 }
 
 function readLog({ name, log }: NamedSource, lines: Input[], hasLoneSurrogate: boolean): Content[] {
