@@ -2,6 +2,7 @@ import { readFileSync } from "node:fs";
 import { gzipSync } from "node:zlib";
 import fc from "fast-check";
 import { describe, expect, test } from "vitest";
+import { withPlainFormat } from "../../src/cli/files/detect.js";
 import { readRecords } from "../../src/cli/files/records.js";
 import { fileFormats } from "../../src/cli/options.js";
 import { ConversationStatus, MessageStatus, textOf, userMessage } from "../../src/client/node.js";
@@ -261,6 +262,23 @@ describe("bad input", () => {
       expect.stringMatching(/log\.jsonl:1: .*its keys: level/),
       `${file}: none of its 50 entries could be read`,
     ]);
+  });
+
+  test("of the faults that open a file, a thousand are held and the others counted", async () => {
+    const input = jsonLines(...Array(1500).fill({ level: 1 }), chat("a", { id: "a" }));
+    const { code, stdout, stderr } = await importing(input);
+    expect([code, stdout, linesOf(stderr).length]).toEqual([1, "a\n", 1002]);
+    expect(stderr).toContain("stdin: none of the 1,500 entries before stdin:1501 could be read");
+  });
+
+  test("broken lines do not pile up while the format is undecided", async () => {
+    let read = 0;
+    async function* entries() {
+      yield { line: 1, text: JSON.stringify(chat("a")) };
+      for (read = 1; read < 5000; read++) yield { line: read + 1, problem: "broken" };
+    }
+    await withPlainFormat(entries(), undefined).next();
+    expect(read).toBeLessThanOrEqual(1000);
   });
 
   test.each([

@@ -166,18 +166,26 @@ class Importer {
   }
 }
 
+/** How many of the faults that open a file are named. The others are only counted, to bound memory. */
+const mostHeldFaults = 1000;
+
 /** Passes records on. If none of a file can be read, it names each cause once, not once for each line. */
 async function* refuseUnreadable(
   name: string,
   records: AsyncIterable<FileRecord>,
 ): AsyncGenerator<FileRecord> {
   let held: (FileRecord & { problem: string })[] | undefined = [];
+  let faults = 0;
   for await (const record of records) {
     if (held && "problem" in record) {
-      held.push(record);
+      if (++faults <= mostHeldFaults) held.push(record);
       continue;
     }
     yield* held ?? [];
+    if (held && faults > held.length) {
+      const problem = `none of the ${formatNumber(faults)} entries before ${record.where} could be read`;
+      yield { where: name, size: 0, problem };
+    }
     held = undefined;
     yield record;
   }
@@ -185,8 +193,8 @@ async function* refuseUnreadable(
   const firstByCause = new Map(held.toReversed().map((record) => [record.problem, record]));
   yield* held.filter((record) => firstByCause.get(record.problem) === record);
   if (held.length === 0) yield { where: name, size: 0, problem: "holds no conversations" };
-  else if (firstByCause.size < held.length) {
-    yield { where: name, size: 0, problem: `none of its ${formatNumber(held.length)} entries could be read` };
+  else if (firstByCause.size < faults) {
+    yield { where: name, size: 0, problem: `none of its ${formatNumber(faults)} entries could be read` };
   }
 }
 

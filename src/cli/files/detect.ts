@@ -20,9 +20,9 @@ export async function* withPlainFormat<T extends Entry>(
     held.push(entry);
     if (plain === undefined && "text" in entry) {
       heldBytes += entry.text.length;
-      const enough = held.length >= lookAhead.entries || heldBytes >= lookAhead.bytes;
-      plain = enough ? Format.OPENAI_CHAT : formatShownBy(entry.text);
+      plain = formatShownBy(entry.text);
     }
+    if (held.length >= lookAhead.entries || heldBytes >= lookAhead.bytes) plain ??= Format.OPENAI_CHAT;
     if (plain !== undefined || heldBytes === 0) yield* release();
   }
   yield* release();
