@@ -74,6 +74,35 @@ describe("ids", () => {
     expect(await exported()).toEqual([chat("a", { id: "x" })]);
   });
 
+  test("a file is still a repeat after a move to another store, which keeps no request ids", async () => {
+    const image = { type: "image", source: { media_type: "image/png", data: btoa("x".repeat(100_000)) } };
+    const said = (uuid: string, content: unknown[]) => ({
+      uuid,
+      sender: "human",
+      content,
+      parent_message_uuid: "",
+      created_at: "2025-01-01T00:00:00.123456Z",
+    });
+    const exportOf = (...more: unknown[]) => ({ uuid: "app", chat_messages: [said("1", [image]), ...more] });
+    const row = { id: "row", instruction: "Add", output: "3", score: 1 };
+    const input = jsonLines(exportOf(said("2", ["b"])), row, chat("a", { user_id: "other" }));
+    await importing(input, "--user", "ada");
+    const { stdout: file } = await it.cli(["export"]);
+    await it.server.reset();
+    await importing(file);
+
+    expect((await importing(input, "--user", "ada")).stderr).toBe(
+      "Imported 0 conversations; 3 there already.\n",
+    );
+    const changed = jsonLines(
+      exportOf(),
+      exportOf(said("2", ["c"])),
+      { ...row, score: 2 },
+      { ...row, output: "" },
+    );
+    expect((await importing(changed, "--user", "ada")).stderr).toContain("0 conversations; 4 failed");
+  });
+
   test("ids are printed, and conversations exported, in file order", async () => {
     const lines = Array.from({ length: 120 }, (_, n) =>
       chat("x".repeat(n % 7 ? 1 : 100_000), { id: `c${(n * 37) % 120}` }),

@@ -100,17 +100,36 @@ function isUnderstood({ messages }: ImportConversationRequest): boolean {
   return turns.length === 0 || turns.some(({ parts }) => parts.some(({ kind }) => kind.case !== "opaque"));
 }
 
-/** Whether a stored conversation, exported in a record's format, would be that record. */
+/** Whether a stored conversation is what a record holds. */
 export function isSameAs(
   stored: ExportConversationResponse,
-  { format: name, digest }: ConversationRecord,
+  { format: name, digest, request }: ConversationRecord,
 ): boolean {
+  const matches = (pieces: Iterable<string>) => sha256(pieces).equals(digest);
+  if (name === "turnstore")
+    return matches(conversationLine(stored)) || matches(conversationLine(withoutEstimates(stored)));
   const format = formatsByName.get(name);
-  const pieces = format
-    ? [canonicalText(parseJson(providerLine(format, stored).json, ""))]
-    : conversationLine(stored);
-  if (sha256(pieces).equals(digest)) return true;
-  return !format && sha256(conversationLine(withoutEstimates(stored))).equals(digest);
+  if (format && matches([canonicalText(parseJson(providerLine(format, stored).json, ""))])) return true;
+  return includes(stored, {
+    // Where a file lacks these times, they are those of the import.
+    conversation: {
+      ...request.conversation,
+      headId: request.headId,
+      createTime: undefined,
+      lastMessageTime: undefined,
+    },
+    messages: request.messages.map((message) => ({ ...message, newRoot: false })),
+  });
+}
+
+/** Whether `stored` has every field that is set in `given`. The server adds others: ids, totals, estimates. */
+function includes(stored: unknown, given: unknown): boolean {
+  if (!given) return true;
+  if (typeof given !== "object") return stored === given;
+  if (given instanceof Uint8Array) return stored instanceof Uint8Array && Buffer.compare(stored, given) === 0;
+  const members: Record<string, unknown> = Object(stored);
+  if (Array.isArray(given) && given.length !== members.length) return false;
+  return Object.entries(given).every(([key, value]) => includes(members[key], value));
 }
 
 /** Drops the server's cost estimates, to compare with a file that has none, such as a first-release export. */
