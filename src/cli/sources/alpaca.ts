@@ -2,13 +2,11 @@ import { Role } from "../../common/api.js";
 import type { Input } from "../../formats/input.js";
 import { chain } from "./assemble.js";
 import { replyParts, textParts } from "./content.js";
-import { readRow } from "./dataset.js";
+import { Columns, holdsList, readRow } from "./dataset.js";
 import type { Source } from "./source.js";
-import { asText, firstOf } from "./values.js";
+import { asText, unquote } from "./values.js";
 
 // A row of an instruction data set: `instruction`, `input` and `output`, or Dolly's `context` and `response`.
-
-const turnKeys = ["instruction", "input", "context", "output", "response", "history"];
 
 const isText = (row: Input, key: string) => row.get(key).text !== undefined;
 const question = (text: string) => ({ role: Role.USER, parts: textParts(text) });
@@ -20,18 +18,19 @@ export const document: Source["document"] = {
     !row.has("messages", "contents") &&
     (isText(row, "instruction") || (isText(row, "input") && isText(row, "output"))),
   read(row, notes) {
-    const history = row.get("history").items.flatMap((pair) => {
+    const columns = new Columns(row, notes);
+    const history = unquote(columns.take(["history"], holdsList)).items.flatMap((pair) => {
       const [asked, answered] = pair.items;
       return asked && answered
         ? [question(asText(asked)), answer(answered)]
         : pair.expected("a question and its answer");
     });
-    const prompt = [row.get("instruction"), firstOf(row, "input", "context")]
+    const prompt = [columns.take(["instruction"]), columns.take(["input", "context"])]
       .map(asText)
       .filter(Boolean)
       .join("\n");
-    const output = firstOf(row, "output", "response");
+    const output = columns.take(["output", "response"]);
     const turns = chain([...history, question(prompt), ...(output.present ? [answer(output)] : [])]);
-    return readRow(row, turns, turnKeys, answer, notes);
+    return readRow(columns, turns, answer, notes);
   },
 };

@@ -1,12 +1,12 @@
 import { type Part, Role } from "../../common/api.js";
 import { Input } from "../../formats/input.js";
-import { isCall, resultPart } from "../../formats/parts.js";
+import { isCall, reasoningPart, resultPart } from "../../formats/parts.js";
 import { chain } from "./assemble.js";
 import { readCall, readContent, replyParts, textParts } from "./content.js";
-import { readRow } from "./dataset.js";
+import { Columns, readRow } from "./dataset.js";
 import type { Notes } from "./notes.js";
 import type { Node, Source } from "./source.js";
-import { asText, firstOf, oneOf, unquote } from "./values.js";
+import { asText, firstOf, omit, oneOf, unquote } from "./values.js";
 
 // A row of a ShareGPT data set: turns of {from, value}. Tool use is in LLaMA-Factory's roles or Hermes's tags.
 
@@ -28,6 +28,7 @@ const roles = {
   function_response: Role.TOOL,
 };
 const turnKeys = ["messages", "conversations", "conversation", "items"];
+const speechKeys = ["from", "role", "value", "content", "text", "tool_calls", "tool_call_id"];
 
 const isTurn = (turn: Input) => turn.has("from") && turn.has("value");
 
@@ -37,12 +38,13 @@ export const document: Source["document"] = {
     (!row.has("messages") &&
       firstOf(row, "conversations", "conversation").items.some((turn) => turn.has("role"))),
   read(row, notes) {
-    const turns = readTurns(firstOf(row, ...turnKeys).list(), notes);
+    const columns = new Columns(row, notes);
+    const turns = readTurns(columns.take(turnKeys).list(), notes);
     const readAnswer = (answer: Input) =>
       answer.text === undefined
         ? readTurn(answer, undefined, notes)
         : { role: Role.ASSISTANT, parts: replyParts(answer.text) };
-    return readRow(row, turns, turnKeys, readAnswer, notes);
+    return readRow(columns, turns, readAnswer, notes);
   },
 };
 
@@ -58,6 +60,16 @@ function readTurns(inputs: Input[], notes: Notes): Node[] {
 }
 
 function readTurn(turn: Input, previous: Turn | undefined, notes: Notes): Turn {
+  const { role, parts } = readSpeech(turn, previous, notes);
+  const reasoning = role === Role.ASSISTANT && turn.get("reasoning_content").text;
+  return {
+    role,
+    parts: reasoning ? [reasoningPart(reasoning), ...parts] : parts,
+    metadata: omit(turn, ...speechKeys, "reasoning_content"),
+  };
+}
+
+function readSpeech(turn: Input, previous: Turn | undefined, notes: Notes): Turn {
   const speaker = firstOf(turn, "from", "role");
   const role = oneOf(speaker, roles);
   const value = firstOf(turn, "value", "content", "text");

@@ -127,6 +127,17 @@ describe("ShareGPT", () => {
     expect(conversation).toMatchObject({ id: "7", metadataJson: '{"type":"a column of the data set"}' });
   });
 
+  test("a turn keeps its reasoning, and its other fields as metadata", async () => {
+    const reply = { from: "gpt", value: "3", reasoning_content: "Hm.", weight: 0 };
+    const { messages } = await it.imported("sharegpt", {
+      conversations: [...turns(["human", "Add"]), reply],
+    });
+    expect(messages[1]).toMatchObject({
+      parts: [{ reasoning: { text: "Hm." } }, { text: "3" }],
+      metadataJson: '{"weight":0}',
+    });
+  });
+
   test("an array's rows are apart though they have a type, and an unknown speaker is named", async () => {
     const rows = ["human", "narrator", "user"].map((from, id) => ({
       id,
@@ -156,6 +167,33 @@ describe("Alpaca", () => {
       "user: Add\n1 2",
       "assistant: 3",
     ]);
+  });
+
+  test("a blank column hides no other, and one that is not read is metadata", async () => {
+    const unread = {
+      response: "three",
+      tools: "a calculator",
+      chosen: [{ role: "assistant", content: "3" }],
+    };
+    const { chat, conversation, notes } = await it.imported("alpaca", {
+      system: "",
+      system_prompt: "Be brief.",
+      history: '[["Hi","Hello"]]',
+      instruction: "Add",
+      input: "",
+      context: "1 2",
+      output: "3",
+      ...unread,
+    });
+    expect(chat).toEqual([
+      "system: Be brief.",
+      "user: Hi",
+      "assistant: Hello",
+      "user: Add\n1 2",
+      "assistant: 3",
+    ]);
+    expect(JSON.parse(conversation.metadataJson)).toEqual(unread);
+    expect(notes).toContain('the column "tools" is not read, and is kept as metadata');
   });
 
   test("a preference pair is a fork, with the chosen answer active", async () => {
