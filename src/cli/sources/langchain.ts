@@ -1,8 +1,9 @@
 import { type Part, Role } from "../../common/api.js";
 import type { Input } from "../../formats/input.js";
+import { isObject, type JsonObject } from "../../formats/json.js";
 import { isCall, reasoningPart, resultPart } from "../../formats/parts.js";
 import { chain } from "./assemble.js";
-import { readCall, readContent, readOutput } from "./content.js";
+import { readCall, readContent, readOutput, textParts } from "./content.js";
 import type { Notes } from "./notes.js";
 import type { Node, Source } from "./source.js";
 import { firstOf, idOf, omit, oneOf, pick, usageOf } from "./values.js";
@@ -44,7 +45,7 @@ export const document: Source["document"] = {
       userId: idOf(state.get("user_id")),
       title: state.get("title").text,
     },
-    metadata: omit(state, "thread_id", "id", "user_id", "title", "messages", "values", "kwargs"),
+    metadata: otherChannels(state),
     nodes: chain(
       messagesIn(state)
         .list()
@@ -52,6 +53,13 @@ export const document: Source["document"] = {
     ),
   }),
 };
+
+/** A snapshot of a graph has its state under `values`. */
+function otherChannels(state: Input): JsonObject {
+  const others = omit(state, "thread_id", "id", "user_id", "title", "messages", "kwargs");
+  const values = state.get("values");
+  return isObject(values.value) ? others.set("values", omit(values, "messages")) : others;
+}
 
 function readMessage(message: Input, notes: Notes): Node {
   const fields = message.has("kwargs", "data") ? firstOf(message, "kwargs", "data") : message;
@@ -98,10 +106,11 @@ function readReply(fields: Input, notes: Notes): Part[] {
     content.filter(isCall),
     (raw.has("function_call") ? [raw.get("function_call")] : raw.get("tool_calls").items).map(readCall),
   ];
-  const reasoning = raw.get("reasoning_content").text;
+  const hasReasoning = content.some(({ kind }) => kind.case === "reasoning" && kind.value.text);
+  const reasoning = !hasReasoning && raw.get("reasoning_content").text;
   return [
     ...(reasoning ? [reasoningPart(reasoning)] : []),
-    ...content.filter((part) => !isCall(part)),
+    ...(content.length > 0 ? content.filter((part) => !isCall(part)) : textParts(raw.get("refusal").text)),
     ...(candidates.find((calls) => calls.length > 0) ?? []),
   ];
 }

@@ -79,6 +79,21 @@ describe("LangChain", () => {
     expect(sent).not.toMatch(/private|partial_json|kwargs/);
   });
 
+  test("a state keeps its other channels, a refusal, and one copy of its reasoning", async () => {
+    const thinking = [{ type: "reasoning", reasoning: "Hm." }];
+    const messages = [
+      { type: "human", content: "Go" },
+      { type: "ai", content: thinking, additional_kwargs: { reasoning_content: "Hm." } },
+      { type: "ai", content: "", additional_kwargs: { refusal: "No." } },
+    ];
+    const stored = await it.imported("langchain", { values: { messages, plan: "Ask" } });
+    expect(stored.conversation.metadataJson).toBe('{"values":{"plan":"Ask"}}');
+    expect(stored.messages.slice(1).map(({ parts }) => parts)).toEqual([
+      [{ reasoning: { text: "Hm." } }],
+      [{ text: "No." }],
+    ]);
+  });
+
   test("arguments keep their digits", async () => {
     const input =
       '[{"type":"ai","data":{"content":"","tool_calls":[{"id":"t","name":"f","args":{"n":9007199254740993}}]}}]';
