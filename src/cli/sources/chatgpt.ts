@@ -129,7 +129,9 @@ function pairToolMessages(nodes: Map<string, Node>, mapping: Input): void {
     }
     if (joined.length > 0) node.metadata = new Map(node.metadata).set("joined_messages", joined);
     const output = parts.filter((part) => part.kind.case !== "reasoning");
-    const call = nodes.get(node.parentId ?? "")?.parts.find(isCall);
+    const parent = nodes.get(node.parentId ?? "");
+    // The call that was added for another tool's message has its answer.
+    const call = parent && !tools.has(parent) && parent.parts.find(isCall);
     if (call) {
       node.parts = [resultPart({ callId: call.kind.value.id, parts: output })];
     } else if (output.some(({ kind }) => kind.value)) {

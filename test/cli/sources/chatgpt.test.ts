@@ -87,6 +87,14 @@ test("all that a tool says is tool output, on each fork", async () => {
   ]);
 });
 
+test("two tools that speak unasked, one after the other, each get a call", async () => {
+  const { chat } = await it.imported(
+    "chatgpt",
+    conversation("c", said("user", text("Go")), tool("files", text("A")), tool("web", text("B"))),
+  );
+  expect(chat).toEqual(["user: Go", "assistant: files({})", "tool: A", "assistant: web({})", "tool: B"]);
+});
+
 test("a conversation with nothing to correct has the request id that the first release gave it", async () => {
   const plain = conversation(
     "c",
