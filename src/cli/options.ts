@@ -21,9 +21,12 @@ export function addLabel(text: string, labels: Record<string, string> = {}): Rec
   return { ...labels, [key]: value };
 }
 
+/** `Date` alone would take 31 February for a day in March. */
+const isDate = (text: string) => new Date(text).toJSON()?.slice(0, 10) === text;
+
 export function time(text: string): Date {
   const date = new Date(text);
-  if (/^\d{4}-\d\d-\d\d/.test(text) && !Number.isNaN(date.getTime())) return date;
+  if (isDate(text.slice(0, 10)) && !Number.isNaN(date.getTime())) return date;
   throw new InvalidArgumentError("Give a time such as 2030-01-31 or 2030-01-31T09:00Z.");
 }
 
@@ -35,7 +38,6 @@ export function groups(text: string): string[] {
 }
 
 export function date(text: string): string {
-  if (new Date(text).toJSON()?.slice(0, 10) !== text)
-    throw new InvalidArgumentError("Give a date such as 2025-12-31.");
+  if (!isDate(text)) throw new InvalidArgumentError("Give a date such as 2025-12-31.");
   return text;
 }

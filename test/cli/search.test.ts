@@ -55,7 +55,7 @@ test("it says when there are more hits, and --all pages through them", async () 
   expect(valuesOf((await context.cli(["search", "again", "--all", "--json"])).stdout)).toHaveLength(130);
 });
 
-test.each(["--label rating", "--since yesterday"])("%s is refused", async (args) => {
+test.each(["--label rating", "--since yesterday", "--before 2030-02-31"])("%s is refused", async (args) => {
   expect(await context.cli(["search", ...args.split(" ")])).toMatchObject({
     code: 1,
     stderr: expect.stringContaining("Give "),
