@@ -64,6 +64,12 @@ test.each([10, 100_000])("refuses a folder whose data file is %i bytes of someth
   expect(await refusal(folder)).toContain(`Cannot open the folder ${folder}`);
 });
 
+test("refuses a backup that was cut off, and does not begin an empty store there", async () => {
+  const folder = await create("folder");
+  await writeFile(`${folder}/data.mdb.partial`, "half");
+  for (const _attempt of [1, 2]) expect(await refusal(folder)).toContain("a backup that was cut off");
+});
+
 test("takes a folder with a dot in its name, as a path or a file URL", async () => {
   const folder = `${await create("folder")}/my data.v1`;
   await (await open(folder)).backend.commit(creation("0:a"));

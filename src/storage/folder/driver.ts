@@ -21,6 +21,9 @@ export function openFolder(folder: string): Driver {
     makeFolder(resolve(folder));
     accessSync(folder, constants.R_OK | constants.W_OK);
     const path = realpathSync(folder);
+    // LMDB would begin an empty store beside it, which would pass for the restored one.
+    if (existsSync(join(path, "data.mdb.partial")) && !existsSync(join(path, "data.mdb")))
+      throw new Error("it holds a backup that was cut off; restore another");
     const driver = openFolders.get(path) ?? new FolderDriver(path);
     openFolders.set(path, driver);
     driver.users++;
