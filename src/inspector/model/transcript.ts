@@ -18,7 +18,7 @@ export interface Entry {
 
 /**
  * Shows each result beside its call. A message of nothing but such results gets no entry, unless it came
- * late or has alternatives or sidechains.
+ * late or has alternatives or sidechains. A running call may have many results, so those stay where they came.
  */
 export function toEntries(chain: Message[], tree: MessageTree): Entry[] {
   const entries: Entry[] = [];
@@ -31,7 +31,7 @@ export function toEntries(chain: Message[], tree: MessageTree): Entry[] {
       const { kind } = part;
       if (kind.case === "toolCall") {
         places.set(part, { entry, position });
-      } else if (kind.case === "toolResult") {
+      } else if (kind.case === "toolResult" && !kind.value.running) {
         const call = places.get(pairs.get(part));
         if (!call) continue;
         call.entry.answers.set(call.position, { message, result: kind.value });

@@ -105,8 +105,9 @@ function ToolResultCard({
     <section aria-label="Tool result" aria-current={message.id === place.message || undefined}>
       <header class="row">
         {result.isError ? <Badge tone="problem">error</Badge> : <span class="muted">result</span>}
+        {result.running && <Badge>running</Badge>}
         <RedactedBadge message={message} />
-        <span class="meta" />
+        <span class="meta">{!beside && result.callId}</span>
         <MessageTools message={message} raw={raw} setRaw={setRaw} />
       </header>
       {raw ? (

@@ -179,4 +179,17 @@ export function transcriptTests() {
     expect(label.x).toBeGreaterThanOrEqual(head.x + head.width);
     expect(label.x + label.width).toBeLessThanOrEqual(360);
   });
+
+  test("shows every result of a call that is still running, and leaves the call open", async () => {
+    const interim = toolResult("c", "Compiling");
+    interim.parts[0].kind.value.running = true;
+    const conversationId = "interim";
+    await client.append({ conversationId, messages: [assistantMessage([toolCall("c", "build")]), interim] });
+    await open(conversationId);
+    await see("Compiling");
+    expect(await page.getByRole("article").locator(".badge").allTextContents()).toEqual(["open", "running"]);
+    await client.append({ conversationId, messages: [toolResult("c", "Built")] });
+    await see("Built", message("build"));
+    await see("Compiling");
+  });
 }
