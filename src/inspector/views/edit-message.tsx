@@ -1,9 +1,10 @@
 import type { VNode } from "preact";
 import { useState } from "preact/hooks";
 import type { Part } from "../../client/index.js";
+import { isResult } from "../../common/tool-pairs.js";
 import { sameParts } from "../../common/turns.js";
 import { connection } from "../model/connection.js";
-import { preview, previewPart } from "../model/display.js";
+import { plural, preview, previewPart } from "../model/display.js";
 import { indentJson } from "../model/json-text.js";
 import { applyEdits, type EditablePart, type Edits, editableParts } from "../model/part-edits.js";
 import { saveParts } from "../model/revisions.js";
@@ -109,7 +110,9 @@ export function EditDialog({ conversation, message, onClose }: MessageDialogProp
 
 export function RedactDialog({ conversation, message, onClose }: MessageDialogProps): VNode {
   const [fields, edited] = usePartsEditor(message.parts);
-  const [whole, setWhole] = useState(true);
+  // Each result has its own button, so the user may mean only one of them.
+  const results = message.parts.filter(isResult).length;
+  const [whole, setWhole] = useState(results < 2);
   const run = async () => {
     if (!whole) return saveParts(conversation, message, edited(), "redact");
     await connection.client.redactMessage({
@@ -130,6 +133,7 @@ export function RedactDialog({ conversation, message, onClose }: MessageDialogPr
       action={{ label: "Redact for good", danger: true, run }}
       onClose={onClose}
     >
+      {results > 1 && <p>This message holds {plural(results, "tool result")}.</p>}
       <div class="fields">
         {choice("Remove all its content", true)}
         {choice("Remove only a part", false)}

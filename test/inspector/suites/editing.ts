@@ -89,4 +89,18 @@ export function editingTests() {
     await page.goBack();
     await see("Gone", page.locator("a.listed"));
   });
+
+  test("does not redact a result's neighbours unasked", async () => {
+    const calls = assistantMessage([toolCall("a", "search"), toolCall("b", "lookup")]);
+    const parts = [toolResult("a", "Harmless"), toolResult("b", "PIN 1234")].flatMap(({ parts }) => parts);
+    await client.append({ conversationId: "parallel", messages: [calls, userMessage(parts)] });
+    await open("parallel");
+    await button("Redact", page.getByLabel("Tool result").last()).click();
+    await see("This message holds 2 tool results");
+    expect(await field("Remove only a part").isChecked()).toBe(true);
+    await field("Remove Result").last().check();
+    await button("Redact for good").click();
+    await gone("1234");
+    await see("Harmless", page.getByLabel("Tool result"));
+  });
 }
