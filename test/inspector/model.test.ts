@@ -14,6 +14,7 @@ import {
 import { millis } from "../../src/inspector/model/display.js";
 import { layOutTree } from "../../src/inspector/model/graph.js";
 import { indentJson } from "../../src/inspector/model/json-text.js";
+import { applyEdits } from "../../src/inspector/model/part-edits.js";
 import { spendBars } from "../../src/inspector/model/spend.js";
 import { toEntries } from "../../src/inspector/model/transcript.js";
 import { MessageTree } from "../../src/inspector/model/tree.js";
@@ -111,6 +112,15 @@ test.each([
   const row = (day, costNanoUsd) => create(UsageTotalsSchema, { day, costNanoUsd });
   const chart = spendBars([row("2030-01-30", 1n), row("2030-02-02", 2n)], from, to);
   expect([chart.unit, chart.bars.map((bar) => bar.recorded)]).toEqual([unit, recorded]);
+});
+
+test.each([
+  ["a\nb", "a\nnew\nb", "a\nnew\nb"],
+  ["a\r\nb", "a\nnew\nb", "a\r\nnew\r\nb"],
+  ["Key: 1\r\n\r\nbody\n\nend", "Key: 2\n\nbody\n\nend!", "Key: 2\r\n\r\nbody\n\nend!"],
+  ["10%\r100%\nPIN 1234\nend", "10%\n100%\nend", "10%\r100%\nend"],
+])("an edit of %j keeps the breaks of the lines that it leaves alone", (stored, typed, saved) => {
+  expect(applyEdits(userMessage(stored).parts, new Map([["0", typed]]))).toEqual(userMessage(saved).parts);
 });
 
 describe("a transcript", () => {

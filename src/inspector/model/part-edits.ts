@@ -55,7 +55,20 @@ export function applyEdits(parts: Part[], edits: Edits, within = ""): Part[] {
     const edit = edits.get(path);
     if (edit === undefined) return part;
     if (edit === null) return [];
-    // A text area turns every line break into a line feed.
-    return withText(part, textOf(part)?.includes("\r\n") ? edit.replaceAll("\n", "\r\n") : edit);
+    return withText(part, withBreaksOf(textOf(part) ?? "", edit));
   });
+}
+
+/** A text area turns every line break into a line feed. This gives each unchanged line its own break back. */
+function withBreaksOf(original: string, edited: string): string {
+  if (!original.includes("\r")) return edited;
+  const lines = /([^\r\n]*)(\r\n?|\n)/gy;
+  const byText = new Map<string, string[]>();
+  for (const [line, text = ""] of [...original.matchAll(lines)].reverse()) {
+    const same = byText.get(text) ?? [];
+    same.push(line);
+    byText.set(text, same);
+  }
+  const usual = original.includes("\r\n") ? "\r\n" : "\n";
+  return edited.replace(lines, (_, text: string) => byText.get(text)?.pop() ?? text + usual);
 }
