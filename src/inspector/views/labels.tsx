@@ -36,9 +36,11 @@ export function LabelsDialog({ conversation, message, onClose }: MessageDialogPr
   // There is always an empty row to type the next label in.
   const isFull = rows.length >= limits.labels || rows.at(-1)?.join("") === "";
   const shown = isFull ? rows : [...rows, ["", ""] as [string, string]];
+  // An input would drop a value's line breaks.
+  const Value = Object.values(message.labels).some((value) => /[\r\n]/.test(value)) ? "textarea" : "input";
   const run = async () => {
     const labels = rows
-      .map(([key, value]) => [key.trim(), value] as const)
+      .map(([key, value]) => [Object.hasOwn(message.labels, key) ? key : key.trim(), value] as const)
       .filter(([key, value]) => key || value);
     const keys = labels.map(([key]) => key);
     if (keys.includes("")) throw new Error("Each label needs a key.");
@@ -60,12 +62,14 @@ export function LabelsDialog({ conversation, message, onClose }: MessageDialogPr
               value={key}
               onInput={(event) => setRows(shown.with(index, [event.currentTarget.value, value]))}
             />
-            <input
+            <Value
               aria-label="Value"
               placeholder="Value"
               autocomplete="off"
               value={value}
-              onInput={(event) => setRows(shown.with(index, [key, event.currentTarget.value]))}
+              onInput={(event: { currentTarget: { value: string } }) =>
+                setRows(shown.with(index, [key, event.currentTarget.value]))
+              }
             />
             <IconButton
               icon="close"

@@ -103,4 +103,19 @@ export function editingTests() {
     await gone("1234");
     await see("Harmless", page.getByLabel("Tool result"));
   });
+
+  test("keeps a label's line breaks, and the spaces around a key that was not typed", async () => {
+    const labels = { " padded ": "1", comment: "Wrong.\nTry again" };
+    await client.append({
+      conversationId: "remarks",
+      messages: [userMessage("Remarked", { id: "m", labels })],
+    });
+    await open("remarks");
+    await button("Label", message("Remarked")).click();
+    await field("Value").nth(1).press("Control+End");
+    await page.keyboard.type("!");
+    await button("Save labels").click();
+    await gone("Save labels");
+    expect((await stored("remarks", "m")).labels).toEqual({ ...labels, comment: "Wrong.\nTry again!" });
+  });
 }
