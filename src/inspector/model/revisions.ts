@@ -31,13 +31,24 @@ async function revise(
   }
 }
 
-/** Applies the differences between `shown`'s labels and `labels`, and keeps any others. */
+/**
+ * Applies the differences between `shown`'s labels and `labels`, and keeps any others. Refused if someone else
+ * gave one of those labels another value.
+ */
 export function saveLabels(conversation: Conversation, shown: Message, labels: Labels): Promise<void> {
-  const isRemoved = (key: string) => Object.hasOwn(shown.labels, key) && !Object.hasOwn(labels, key);
-  const changed = Object.entries(labels).filter(([key, value]) => shown.labels[key] !== value);
+  const [before, after] = [new Map(Object.entries(shown.labels)), new Map(Object.entries(labels))];
+  const changed = [...before.keys(), ...after.keys()].filter((key) => before.get(key) !== after.get(key));
   return revise(conversation, shown.id, (current, request) => {
-    const kept = Object.entries(current?.labels ?? {}).filter(([key]) => !isRemoved(key));
-    const message = { id: shown.id, labels: Object.fromEntries([...kept, ...changed]) };
+    const merged = new Map(Object.entries(current?.labels ?? {}));
+    for (const key of changed) {
+      const value = after.get(key);
+      if (merged.get(key) !== before.get(key) && merged.get(key) !== value) {
+        throw new Error(`Someone else has changed the label “${key}”. Close this and look at it again.`);
+      }
+      if (value === undefined) merged.delete(key);
+      else merged.set(key, value);
+    }
+    const message = { id: shown.id, labels: Object.fromEntries(merged) };
     return connection.client.updateMessage({ ...request, message, updateMask: { paths: ["labels"] } });
   });
 }

@@ -118,4 +118,25 @@ export function editingTests() {
     await gone("Save labels");
     expect((await stored("remarks", "m")).labels).toEqual({ ...labels, comment: "Wrong.\nTry again!" });
   });
+
+  test("does not change or remove a label that someone else changed meanwhile", async () => {
+    const conversationId = "rated";
+    await client.append({
+      conversationId,
+      messages: [userMessage("Rated", { id: "m", labels: { score: "1" } })],
+    });
+    await open(conversationId);
+    await button("Label", message("Rated")).click();
+    await client.conversation(conversationId).updateMessage("m", { labels: { score: "5" } });
+    await field("Value").first().fill("2");
+    await button("Save labels").click();
+    await see("Someone else has changed the label “score”");
+    await field("Value").first().fill("3");
+    await gone("Someone else");
+    await button("Remove score").click();
+    await button("Save labels").click();
+    await see("Someone else has changed the label “score”");
+    expect((await stored(conversationId, "m")).labels).toEqual({ score: "5" });
+    await button("Cancel").click();
+  });
 }
