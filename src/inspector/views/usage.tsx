@@ -131,7 +131,7 @@ export function UsageView({ live, conversation, place, chain }: ViewProps): VNod
           ? ` The cost leaves out ${plural(usage.unpricedResponses, "response")} with no price.`
           : ""}
         {uncharted > 0 &&
-          ` The charts leave out ${plural(uncharted, "response")} from erased or cleared history.`}
+          ` The charts leave out ${plural(uncharted, "response")} recorded without a message, or in erased or cleared history.`}
       </p>
       {usage?.responses ? <Totals usage={usage} /> : <p>Nothing yet.</p>}
     </Page>

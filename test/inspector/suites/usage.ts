@@ -78,4 +78,12 @@ export function usageTests() {
     await expectLegend(3, "Cost", ["Recorded $8.00", "Inherited –"]);
     expect(await page.locator(".bar-picker .badge").count()).toBe(0);
   });
+
+  test("says that the charts leave out usage which no message has", async () => {
+    await client.append({ conversationId: "aside", messages: [userMessage("One"), costing(1)] });
+    await client.conversation("aside").recordUsage({ costNanoUsd: 2_000_000_000n });
+    await open("aside", { view: "usage" });
+    await see("$3.00", page.getByRole("table"));
+    await see("The charts leave out 1 response recorded without a message, or");
+  });
 }
