@@ -14,6 +14,8 @@ interface Props<Bar> {
   bars: Bar[];
   /** From the bottom of a bar up. */
   series: Series<Bar>[];
+  /** False if no bar has a figure, not even zero. */
+  isKnown: boolean;
   format: (value: number) => string;
   labelOf: (bar: Bar) => string;
   mostLabels: number;
@@ -31,7 +33,7 @@ export function BarChart<Bar>(props: Props<Bar>): VNode {
     <figure class="chart">
       <figcaption>
         <h2>{props.title}</h2>
-        {highest === 0 ? (
+        {!props.isKnown ? (
           <span class="muted">Unknown: none was recorded.</span>
         ) : (
           <span class="legend">

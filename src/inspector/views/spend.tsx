@@ -177,6 +177,7 @@ function Charts({ days, from, to }: Days & { days: UsageTotals[] }): VNode | nul
     title: string,
     format: (value: number) => string,
     series: [Exclude<keyof SpendBar, "period">, string][],
+    isKnown = true,
   ) => (
     <BarChart<SpendBar>
       title={`${title} per ${unit}`}
@@ -187,6 +188,7 @@ function Charts({ days, from, to }: Days & { days: UsageTotals[] }): VNode | nul
         amountIn: (bar) => bar[name],
         figure: format(chosen[name]),
       }))}
+      isKnown={isKnown}
       format={format}
       labelOf={({ period }) => periodName(period, "short")}
       mostLabels={4}
@@ -206,10 +208,15 @@ function Charts({ days, from, to }: Days & { days: UsageTotals[] }): VNode | nul
       >
         <b class="hint">{name}</b>
       </BarPicker>
-      {chart("Cost", dollars, [
-        ["recorded", "Recorded"],
-        ["estimated", "Estimated"],
-      ])}
+      {chart(
+        "Cost",
+        dollars,
+        [
+          ["recorded", "Recorded"],
+          ["estimated", "Estimated"],
+        ],
+        bars.some(({ priced }) => priced > 0),
+      )}
       {chart("Responses", count, [
         ["priced", "Priced"],
         ["unpriced", "Unpriced"],

@@ -113,6 +113,9 @@ export function UsageView({ live, conversation, place, chain }: ViewProps): VNod
               title={`${chart.title} per turn`}
               bars={bars}
               series={seriesOf(chart, bars, bar)}
+              isKnown={[...chart.series, ...chart.extraSeries].some(([name]) =>
+                bars.some((bar) => name in bar),
+              )}
               format={chart.format}
               labelOf={({ first }) => count(first)}
               mostLabels={8}

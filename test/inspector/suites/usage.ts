@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { assistantMessage, durationFromMs, userMessage } from "../../../src/client/index.js";
-import { client, open, page, see, until } from "../harness.js";
+import { client, open, page, see, server, until } from "../harness.js";
 
 const costing = (dollars, fields = {}) =>
   assistantMessage("Done", { usage: { costNanoUsd: BigInt(dollars * 1e9) }, ...fields });
@@ -85,5 +85,16 @@ export function usageTests() {
     await open("aside", { view: "usage" });
     await see("$3.00", page.getByRole("table"));
     await see("The charts leave out 1 response recorded without a message, or");
+  });
+
+  test("does not call a cost of zero unknown, in a conversation or in spend", async () => {
+    const free = assistantMessage("Done", { usage: { inputTokens: 5n, estimatedCostNanoUsd: 0n } });
+    const messages = [userMessage("One"), free];
+    await client.append({ conversationId: "free", create: { userId: "thrifty" }, messages });
+    await open("free", { view: "usage" });
+    await expectLegend(1, "Cost", ["Recorded –", "Estimated $0"]);
+    await see("Unknown: none was recorded", page.getByRole("figure").filter({ hasText: "Latency" }));
+    await page.goto(`${server.url}/#/spend?user=thrifty`);
+    await see("Estimated $0", page.getByRole("figure").filter({ hasText: "Cost per day" }));
   });
 }
