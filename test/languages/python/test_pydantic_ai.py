@@ -14,6 +14,7 @@ from adapter_kit import (
     stored,
     with_client,
 )
+from pydantic import TypeAdapter
 from pydantic_ai import Agent, DeferredToolRequests, DeferredToolResults, Tool
 from pydantic_ai import messages as ai
 from pydantic_ai.conversation import Conversation
@@ -205,6 +206,49 @@ async def test_an_agent_goes_on_after_a_restart_and_a_redaction(client, store, c
 
     purge(store, cid)
     assert not store.exists(cid) and not store.exists(fork.conversation_id)
+
+
+@pytest.mark.parametrize("change", ["serialized", "trimmed"])
+@with_client
+async def test_saving_a_history_that_was_loaded_before_a_redaction_keeps_it(client, store, cid, change):
+    agent = Agent(FunctionModel(forecast), tools=[weather], system_prompt="Rules apply")
+    for prompt in ("First", "My card is 4111"):
+        await snippet("Pydantic AI")["ask"](client, agent, cid, cid, prompt)
+    conversations = TurnstoreConversationStore(client)
+    conversation = await conversations.load(cid)
+    system, *_, question, _, result, answer = store.messages(cid)
+    store.redact_message(cid, system.id, "No rules")
+    store.redact_message(cid, question.id, "Nothing here")
+    store.redact_message(cid, result.id)
+    store.update_message(cid, answer.id, parts=["Edited"])
+    expected = said(store, cid)[5 if change == "trimmed" else 0 :]
+
+    for prompt in ("Next", "Last"):
+        if change == "serialized":
+            adapter = TypeAdapter(Conversation)
+            conversation = adapter.validate_json(adapter.dump_json(conversation))
+        conversation = (await agent.run(prompt, conversation=conversation)).conversation
+        if change == "trimmed" and prompt == "Next":
+            conversation.messages = conversation.messages[4:]
+        await conversations.save(conversation)
+        assert said(store, cid)[: len(expected)] == expected
+        assert said(store, cid)[-4] == ("user", prompt)
+    assert b"card is" not in stored(store, cid)
+    assert store.get(cid).usage.input_tokens == conversation.usage.input_tokens
+
+
+@with_client
+async def test_a_redaction_outlasts_the_merging_of_a_prompt_with_a_tool_result(client, store, cid):
+    call = FunctionModel(lambda *_: ai.ModelResponse([ai.ToolCallPart("final_result", {"response": 1})]))
+    agent, conversations = Agent(call, output_type=int), TurnstoreConversationStore(client)
+    for prompt in ("First", "My card is 4111"):
+        await snippet("Pydantic AI")["ask"](client, agent, cid, cid, prompt)
+    conversation = (await agent.run("Next", conversation=await conversations.load(cid))).conversation
+    store.redact_message(cid, store.messages(cid)[3].id, "Nothing here")
+    conversation.messages = conversation.messages[1:]
+    await conversations.save(conversation)
+    assert ("user", "= Final result processed.", "Nothing here") in said(store, cid)
+    assert b"card is" not in stored(store, cid)
 
 
 @with_client

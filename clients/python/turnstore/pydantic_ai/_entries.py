@@ -39,14 +39,17 @@ def messages_of(entry: ConversationEntry) -> list[pb.Message]:
         _describe(message, entry.message)
     else:
         message.role = request_role(message.parts)
-    if entry.message.timestamp:
-        message.create_time.FromDatetime(entry.message.timestamp)
     set_template(message, FRAMEWORK, value)
     messages = [message]
     if prompts:
         parts = [text_part(prompt["content"]) for prompt in prompts]
         messages.insert(0, pb.Message(id=entry.id + _SYSTEM, role=pb.ROLE_SYSTEM, parts=parts))
         set_template(messages[0], FRAMEWORK, {"kind": "request", "parts": prompts})
+    # A request that was built by hand has a time only in its parts.
+    times = (getattr(timed, "timestamp", None) for timed in (entry.message, *entry.message.parts))
+    if timestamp := next(filter(None, times), None):
+        for each in messages:
+            each.create_time.FromDatetime(timestamp)
     messages[0].parent_id, messages[0].new_root = entry.parent_id or "", entry.parent_id is None
     return messages
 

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import json
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from contextlib import aclosing, suppress
 from contextvars import ContextVar
 from dataclasses import dataclass, replace
 from datetime import timezone
+from itertools import groupby
 
 from pydantic import ConfigDict, TypeAdapter
 from pydantic_ai.conversation_store import (
@@ -196,24 +198,13 @@ class TurnstoreConversationStore(ConversationStore):
             head_id=head_id,
         )
         if messages and stored.record.head_id not in (None, messages[0].parent_id):
-            await self._name_originals(request, stored.record.head_id or "")
+            # A history that differs from the stored one is saved anew from its first change.
+            chain = await self._store.messages(
+                record.conversation_id, leaf_id=stored.record.head_id or "", media_by_reference=True
+            )
+            _name_originals(request, chain)
+            _keep_edits(request.messages, chain)
         await append_with_orphans(self._store, request)
-
-    async def _name_originals(self, request: pb.AppendRequest, old_head_id: str) -> None:
-        """A trimmed or edited history is saved anew from its first change, with usage that was counted."""
-
-        def identity(response: pb.Message) -> tuple[int, str, str]:
-            return response.create_time.ToMicroseconds(), response.group_id, response.model
-
-        chain = await self._store.messages(
-            request.conversation_id, leaf_id=old_head_id, media_by_reference=True
-        )
-        originals = {identity(old): old.id for old in chain if old.role == pb.ROLE_ASSISTANT}
-        for message in request.messages:
-            if message.role == pb.ROLE_ASSISTANT:
-                request.original_message_ids.append(original := originals.pop(identity(message), ""))
-                if original:
-                    message.ClearField("usage")
 
     async def _stored(self, conversation_id: str) -> _Stored | None:
         request = pb.GetDocumentsRequest(
@@ -256,6 +247,45 @@ class TurnstoreConversationStore(ConversationStore):
             return []
         entries = list(entries_of(chain))
         return entries[-limit:] if limit else entries
+
+
+def _identity(message: pb.Message) -> tuple[int, int, str, str]:
+    """What a copy shares with its original, even after a redaction."""
+    return message.role, message.create_time.ToMicroseconds(), message.group_id, message.model
+
+
+def _name_originals(request: pb.AppendRequest, chain: Sequence[pb.Message]) -> None:
+    """The usage of a response that is saved again has been counted."""
+    originals = {_identity(old): old.id for old in chain}
+    for message in request.messages:
+        if message.role == pb.ROLE_ASSISTANT:
+            request.original_message_ids.append(original := originals.pop(_identity(message), ""))
+            if original:
+                message.ClearField("usage")
+
+
+def _keep_edits(messages: Sequence[pb.Message], chain: Sequence[pb.Message]) -> None:
+    """The caller may have loaded a message before it was edited or redacted, which dropped its template."""
+    originals = [*chain, *_merged_requests(chain)]
+    edited = {_identity(old): old for old in originals if not old.provider_fields.json}
+    stored, saved = Counter(map(_identity, originals)), Counter(map(_identity, messages))
+    for message in messages:
+        identity = _identity(message)
+        # With a clock that stands still, different messages share an identity.
+        if identity in edited and stored[identity] == saved[identity] == 1:
+            message.ClearField("provider_fields")
+            message.ClearField("parts")
+            message.parts.extend(edited[identity].parts)
+
+
+def _merged_requests(chain: Sequence[pb.Message]) -> Iterator[pb.Message]:
+    """Edited requests as a run leaves them: merged with their neighbours, with the last one's time."""
+    for are_requests, group in groupby(chain, lambda old: old.role in (pb.ROLE_USER, pb.ROLE_TOOL)):
+        requests = list(group)
+        if are_requests and len(requests) > 1 and not all(old.provider_fields.json for old in requests):
+            parts = [part for old in requests for part in old.parts]
+            role = pb.ROLE_TOOL if all(old.role == pb.ROLE_TOOL for old in requests) else pb.ROLE_USER
+            yield pb.Message(role=role, parts=parts, create_time=requests[-1].create_time)
 
 
 def _put(record: ConversationRecord, user_id: str) -> pb.DocumentPut:
