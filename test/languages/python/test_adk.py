@@ -238,6 +238,21 @@ async def test_what_was_spoken_in_a_live_session_is_the_messages_text(client, st
     assert said(store, service.conversation_id(**where)) == [("user", "Rain?"), ("assistant", "Drizzle")]
 
 
+@pytest.mark.parametrize(("candidates", "total"), [(3, 20), (3, None), (10, 20)])
+@with_client
+async def test_thoughts_count_once_whether_or_not_the_candidates_include_them(
+    client, store, cid, candidates, total
+):
+    service, where = TurnstoreSessionService(client), {"app_name": "app", "user_id": cid, "session_id": "s"}
+    counts = {"prompt": 10, "candidates": candidates, "thoughts": 7, "total": total}
+    usage = {f"{name}_token_count": count for name, count in counts.items()}
+    await service.append_event(
+        await service.create_session(**where), event("bot", "Hi", usage_metadata=usage)
+    )
+    usage = store.get(service.conversation_id(**where)).usage
+    assert [usage.output_tokens, usage.reasoning_tokens] == [10, 7]
+
+
 @with_client
 async def test_storage_grows_linearly(client, store, cid):
     service = TurnstoreSessionService(client)

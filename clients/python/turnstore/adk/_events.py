@@ -62,11 +62,14 @@ def event_of(message: pb.Message) -> Event:
 
 
 def _usage(usage: dict[str, Any]) -> pb.Usage:
-    thoughts = usage.get("thoughts_token_count", 0)
+    prompt = usage.get("prompt_token_count", 0) + usage.get("tool_use_prompt_token_count", 0)
+    candidates, thoughts = usage.get("candidates_token_count", 0), usage.get("thoughts_token_count", 0)
+    # Gemini counts thoughts apart. ADK's models for OpenAI and LiteLLM have them among the candidates too.
+    included = usage.get("total_token_count") == prompt + candidates
     return pb.Usage(
-        input_tokens=usage.get("prompt_token_count", 0) + usage.get("tool_use_prompt_token_count", 0),
+        input_tokens=prompt,
         cache_read_tokens=usage.get("cached_content_token_count", 0),
-        output_tokens=usage.get("candidates_token_count", 0) + thoughts,
+        output_tokens=candidates if included else candidates + thoughts,
         reasoning_tokens=thoughts,
     )
 
