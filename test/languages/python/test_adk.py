@@ -254,6 +254,28 @@ async def test_thoughts_count_once_whether_or_not_the_candidates_include_them(
 
 
 @with_client
+async def test_a_file_that_a_tool_returns_is_media(client, store, cid):
+    service, where = TurnstoreSessionService(client), {"app_name": "app", "user_id": cid, "session_id": "s"}
+    files = [{"inline_data": {"data": BYTES * 300, "mime_type": "image/png"}}]
+    events = [
+        event("user", "Draw"),
+        event("bot", Part(function_call=FunctionCall(id="c", name="f", args={}))),
+        event("bot", Part(function_response=FunctionResponse(id="c", name="f", response={}, parts=files))),
+    ]
+    await service.append_events(await service.create_session(**where), events)
+    assert (await service.get_session(**where)).events == events
+    conversation_id = service.conversation_id(**where)
+    [result] = store.context(conversation_id, format="anthropic").body["messages"][-1]["content"]
+    assert [block["type"] for block in result["content"]] == ["text", "image"]
+
+    last = store.messages(conversation_id)[-1]
+    last.parts[0].tool_result.parts[0].json = '{"n":2}'
+    store.update_message(conversation_id, last.id, parts=list(last.parts))
+    [edited] = (await service.get_session(**where)).events[-1].get_function_responses()
+    assert edited == FunctionResponse(id="c", name="f", response={"n": 2}, parts=files)
+
+
+@with_client
 async def test_storage_grows_linearly(client, store, cid):
     service = TurnstoreSessionService(client)
     session = await service.create_session(app_name="app", user_id=cid)

@@ -252,6 +252,28 @@ async def test_a_redaction_outlasts_the_merging_of_a_prompt_with_a_tool_result(c
 
 
 @with_client
+async def test_a_file_that_a_tool_returns_is_media(client, store, cid):
+    conversations = TurnstoreConversationStore(client)
+    calls = [ai.ToolCallPart("f", {}, id) for id in "ab"]
+    returns = [ai.ToolReturnPart("f", PICTURE, "a"), ai.ToolReturnPart("f", [{"n": 1}, PICTURE], "b")]
+    history = [LATER[0], ai.ModelResponse(calls), ai.ModelRequest(returns)]
+    await conversations.save(Conversation(messages=history[:], conversation_id=cid))
+    assert (await conversations.load(cid)).messages == history
+    results = store.context(cid, format="anthropic").body["messages"][-1]["content"]
+    assert [[block["type"] for block in result["content"]] for result in results] == [
+        ["image"],
+        ["text", "image"],
+    ]
+
+    last = store.messages(cid)[-1]
+    last.parts[1].tool_result.parts[0].json = '{"n":2}'
+    store.update_message(cid, last.id, parts=list(last.parts))
+    edited = (await conversations.load(cid)).messages[-1].parts
+    assert [[file.data for file in part.files] for part in edited] == [[PICTURE.data]] * 2
+    assert edited[1].content[0] == {"n": 2}
+
+
+@with_client
 async def test_another_process_approves_a_waiting_call(client, cid):
     tools = [Tool(weather, requires_approval=True)]
     agent = Agent(FunctionModel(forecast), tools=tools, output_type=[str, DeferredToolRequests])

@@ -43,7 +43,8 @@ def arguments_of(call: pb.ToolCall) -> dict[str, Any]:
 
 
 def output_of(result: pb.ToolResult) -> Any:
-    """A result's one JSON value, or else its text."""
-    if len(result.parts) == 1 and result.parts[0].json:
-        return json.loads(result.parts[0].json)
-    return "".join(part.text or part.json for part in result.parts)
+    """A result's one JSON value, or else its text. Its files are left to the caller."""
+    parts = [part for part in result.parts if not part.HasField("media")]
+    if len(parts) == 1 and parts[0].json:
+        return json.loads(parts[0].json)
+    return "".join(part.text or part.json for part in parts)

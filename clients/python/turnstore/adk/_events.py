@@ -86,6 +86,7 @@ def _typed(part: dict[str, Any], by_model: bool) -> pb.Part | None:
             return pb.Part(tool_call=pb.ToolCall(id=id, id_generated=not id, name=name, arguments=arguments))
         case {"function_response": {"name": name} as response} if name:
             id, output = response.get("id", ""), [value_part(response.get("response", {}))]
+            output += [typed for file in response.get("parts", []) if (typed := _typed(file, by_model))]
             return pb.Part(
                 tool_result=pb.ToolResult(call_id=id, id_generated=not id, name=name, parts=output)
             )
@@ -110,10 +111,13 @@ def _untyped(part: pb.Part) -> types.Part | None:
             )
         case "tool_result":
             result, output = part.tool_result, output_of(part.tool_result)
+            files = [file for inner in result.parts if inner.HasField("media") and (file := _untyped(inner))]
             response = types.FunctionResponse(
                 id=None if result.id_generated else result.call_id,
                 name=result.name,
                 response=output if isinstance(output, dict) else {"result": output},
+                parts=[types.FunctionResponsePart(**file.model_dump(exclude_none=True)) for file in files]
+                or None,
             )
             return types.Part(function_response=response)
         case "media" if part.media.url:

@@ -30,9 +30,10 @@ def messages_of(entry: ConversationEntry) -> list[pb.Message]:
     [value] = json.loads(ai.ModelMessagesTypeAdapter.dump_json([entry.message]))
     prompts = list(takewhile(lambda part: part["part_kind"] == "system-prompt", value["parts"]))
     value["parts"] = value["parts"][len(prompts) :]
+    originals = zip(value["parts"], entry.message.parts[len(prompts) :], strict=True)
     message = pb.Message(
         id=entry.id,
-        parts=[typed for part in value["parts"] for typed in _typed(part)],
+        parts=[typed for pair in originals for typed in _typed(*pair)],
         group_id=as_id(entry.message.run_id or ""),
     )
     if isinstance(entry.message, ai.ModelResponse):
@@ -78,7 +79,7 @@ def _describe(message: pb.Message, response: ai.ModelResponse) -> None:
     message.usage.reasoning_tokens = response.usage.output_reasoning_tokens
 
 
-def _typed(part: dict[str, Any]) -> list[pb.Part]:
+def _typed(part: dict[str, Any], original: object) -> list[pb.Part]:
     """Nothing for a part that only the template holds."""
     match part:
         case {"part_kind": "text" | "user-prompt" | "file", "content": content}:
@@ -95,13 +96,22 @@ def _typed(part: dict[str, Any]) -> list[pb.Part]:
             name and id
         ):
             failed = part.get("outcome") != "success"
-            result = pb.ToolResult(
-                call_id=id, name=name, is_error=failed, parts=[value_part(part["content"])]
-            )
-            return [pb.Part(tool_result=result)]
+            output = _typed_output(part["content"], original)
+            return [pb.Part(tool_result=pb.ToolResult(call_id=id, name=name, is_error=failed, parts=output))]
         case {"part_kind": "retry-prompt" | "retry-feedback", "content": content}:
             return [value_part(content)]
     return []
+
+
+def _typed_output(content: Any, original: object) -> list[pb.Part]:
+    """As JSON, a file would reach other providers as base64 text. Only `original` tells one from a dict."""
+    if not isinstance(original, ai.ToolReturnPart) or not original.files:
+        return [value_part(content)]
+    items = zip(content if isinstance(content, list) else [content], original.content_items(), strict=True)
+    return [
+        (ai.is_multi_modal_content(given) and _typed_content(item)) or value_part(item)
+        for item, given in items
+    ]
 
 
 def _typed_content(item: Any) -> pb.Part | None:
@@ -131,11 +141,13 @@ def _read(message: pb.Message) -> ai.ModelMessage:
     parts: list[ai.ModelRequestPart] = []
     for part in message.parts:
         if part.HasField("tool_result"):
-            result = part.tool_result
+            result, output = part.tool_result, output_of(part.tool_result)
+            if files := [file for inner in result.parts if (file := _file(inner.media))]:
+                output = [output, *files] if output else files
             parts.append(
                 ai.ToolReturnPart(
                     result.name,
-                    output_of(result),
+                    output,
                     result.call_id,
                     outcome="failed" if result.is_error else "success",
                     timestamp=timestamp,
