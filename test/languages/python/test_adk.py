@@ -24,7 +24,7 @@ from google.adk.sessions.base_session_service import GetSessionConfig
 from google.adk.tools import ToolContext
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from turnstore import AsyncTurnstore, UnavailableError
+from turnstore import AsyncTurnstore, UnavailableError, assistant_message, tool_call, tool_result
 from turnstore.adk import TurnstoreArtifactService, TurnstoreSessionService
 
 BYTES = bytes(range(256))
@@ -273,6 +273,16 @@ async def test_a_file_that_a_tool_returns_is_media(client, store, cid):
     store.update_message(conversation_id, last.id, parts=list(last.parts))
     [edited] = (await service.get_session(**where)).events[-1].get_function_responses()
     assert edited == FunctionResponse(id="c", name="f", response={"n": 2}, parts=files)
+
+
+@with_client
+async def test_another_writers_tool_result_has_its_calls_name_and_author(client, store, cid):
+    service, where = TurnstoreSessionService(client), {"app_name": "app", "user_id": cid, "session_id": "s"}
+    await service.create_session(**where)
+    call = assistant_message([tool_call("c", "weather", {})], agent_id="bot")
+    store.append(service.conversation_id(**where), [call, tool_result("c", "drizzle")])
+    answer = (await service.get_session(**where)).events[-1]
+    assert [answer.author, answer.get_function_responses()[0].name] == ["bot", "weather"]
 
 
 @with_client

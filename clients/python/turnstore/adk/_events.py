@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 from google.adk.events import Event
@@ -46,7 +47,21 @@ def message_of(event: dict[str, Any]) -> pb.Message:
     return message
 
 
-def event_of(message: pb.Message) -> Event:
+def events_of(chain: Iterable[pb.Message]) -> Iterator[Event]:
+    """Another writer's tool result may name neither its tool nor its agent, so it takes its call's."""
+    calls: dict[str, tuple[str, str]] = {}
+    for message in chain:
+        for part in message.parts:
+            if part.HasField("tool_call"):
+                calls[part.tool_call.id] = part.tool_call.name, message.agent_id or "model"
+            elif part.HasField("tool_result") and (call := calls.get(part.tool_result.call_id)):
+                part.tool_result.name = part.tool_result.name or call[0]
+                if message.role == pb.ROLE_TOOL:
+                    message.agent_id = message.agent_id or call[1]
+        yield _event_of(message)
+
+
+def _event_of(message: pb.Message) -> Event:
     if (event := fill_template(message, FRAMEWORK)) is not None:
         return Event.model_validate_json(json.dumps(event))
     role = "model" if message.role == pb.ROLE_ASSISTANT else "user"

@@ -33,7 +33,7 @@ from turnstore._async.client import AsyncTurnstore
 from turnstore._async.orphans import append_with_orphans
 from turnstore._errors import ConflictError, NotFoundError
 from turnstore._json import json_text
-from turnstore.adk._events import FRAMEWORK, event_of, message_of
+from turnstore.adk._events import FRAMEWORK, events_of, message_of
 
 _HEADER = "adk/session"
 _STATE = "adk/state/"
@@ -108,7 +108,7 @@ class TurnstoreSessionService(BaseSessionService):
             messages = await self._store.messages(conversation_id, limit=None if since and count else count)
         except NotFoundError:
             return None
-        events = [event for event in map(event_of, messages) if since is None or event.timestamp >= since]
+        events = [event for event in events_of(messages) if since is None or event.timestamp >= since]
         session.events = events[-count:] if count else events
         session.state |= await self._app_state(app_name) | await self._user_state(app_name, user_id)
         return session
