@@ -286,6 +286,19 @@ async def test_another_writers_tool_result_has_its_calls_name_and_author(client,
 
 
 @with_client
+async def test_an_event_without_content_adds_nothing_to_a_context(client, store, cid):
+    service, where = TurnstoreSessionService(client), {"app_name": "app", "user_id": cid, "session_id": "s"}
+    silent = [event(author, state={"n": 1}) for author in ("bot", "user")]
+    events = [event("user", "Hi"), event("bot", "Hello"), *silent, event("user", "Bye")]
+    await service.append_events(await service.create_session(**where), events)
+    assert (await service.get_session(**where)).events == events
+    for format in ("openai-chat", "anthropic"):
+        body = store.context(service.conversation_id(**where), format=format).body
+        assert [message["content"] for message in body["messages"]] == ["Hi", "Hello", "Bye"]
+        assert "system" not in body
+
+
+@with_client
 async def test_storage_grows_linearly(client, store, cid):
     service = TurnstoreSessionService(client)
     session = await service.create_session(app_name="app", user_id=cid)

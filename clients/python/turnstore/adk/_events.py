@@ -31,9 +31,11 @@ def message_of(event: dict[str, Any]) -> pb.Message:
         # In a live session, what was spoken is an event of its own.
         spoken = (event.get(f"{side}_transcription", {}).get("text") for side in ("input", "output"))
         parts = [text_part(text) for text in spoken if text]
+    # A compaction or a rewind is the user's, and says nothing. A context would make up words for a user.
+    role = request_role(parts) if given or parts else pb.ROLE_SYSTEM
     message = pb.Message(
         id=as_id(event["id"]),
-        role=pb.ROLE_ASSISTANT if by_model else request_role(parts),
+        role=pb.ROLE_ASSISTANT if by_model else role,
         parts=parts,
         agent_id=as_id(event["author"]),
         group_id=as_id(event["invocation_id"]),
