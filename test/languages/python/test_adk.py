@@ -1,5 +1,7 @@
 import asyncio
+import base64
 import itertools
+import tracemalloc
 from datetime import date
 
 import pytest
@@ -24,7 +26,8 @@ from google.adk.sessions.base_session_service import GetSessionConfig
 from google.adk.tools import ToolContext
 from google.genai.types import Content, FunctionCall, FunctionResponse, Part
 
-from turnstore import AsyncTurnstore, UnavailableError, assistant_message, tool_call, tool_result
+from turnstore import AsyncTurnstore, UnavailableError, assistant_message, tool_call, tool_result, v1
+from turnstore._adapters.templates import set_template
 from turnstore.adk import TurnstoreArtifactService, TurnstoreSessionService
 
 BYTES = bytes(range(256))
@@ -296,6 +299,20 @@ async def test_an_event_without_content_adds_nothing_to_a_context(client, store,
         body = store.context(service.conversation_id(**where), format=format).body
         assert [message["content"] for message in body["messages"]] == ["Hi", "Hello", "Bye"]
         assert "system" not in body
+
+
+def test_a_file_is_copied_only_a_few_times_for_its_template():
+    data = BYTES * 20_000
+    message = v1.Message(parts=[v1.Part(media=v1.Media(data=data))])
+    value = {"content": {"parts": [{"data": base64.urlsafe_b64encode(data).decode()}]}}
+    tracemalloc.start()
+    try:
+        set_template(message, "adk", value)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert len(message.provider_fields.json) < 100
+    assert peak < 6.5 * len(data)
 
 
 @with_client

@@ -32,22 +32,28 @@ _SPELLINGS: dict[str, Callable[[Any], Any]] = {
 def set_template(message: pb.Message, framework: str, value: Any) -> None:
     """Call it once the message has its parts."""
     contents = list(_contents(message.parts))
-    placeholders: dict[str, Any] = {}
+    # Strings are kept apart, so that a file's base64 is not written as JSON at each level above it.
+    strings: dict[str, Any] = {}
+    structures: dict[str, Any] = {}
     for index, content in enumerate(contents):
         for spelling in ("text", "json") if isinstance(content, str) else ("base64", "base64url"):
             with suppress(ValueError, RecursionError):  # Most text is not JSON.
-                placeholders.setdefault(json_text(_SPELLINGS[spelling](content)), {"$": [spelling, index]})
+                spelt = _SPELLINGS[spelling](content)
+                if isinstance(spelt, str):
+                    strings.setdefault(spelt, {"$": [spelling, index]})
+                else:
+                    structures.setdefault(json_text(spelt), {"$": [spelling, index]})
 
     def hollow(node: Any) -> Any:
         if not node or not isinstance(node, str | list | dict):
             return node
-        if placeholder := placeholders.get(json_text(node)):
+        if isinstance(node, str):
+            return strings.get(node, node)
+        if structures and (placeholder := structures.get(json_text(node))):
             return placeholder
         if isinstance(node, list):
             return [hollow(item) for item in node]
-        if isinstance(node, dict):
-            return {_escaped(key): hollow(member) for key, member in node.items()}
-        return node
+        return {_escaped(key): hollow(member) for key, member in node.items()}
 
     message.provider_fields.json = json_text({framework: hollow(value), "contents": len(contents)})
 
