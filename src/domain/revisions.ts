@@ -2,6 +2,8 @@
 import { create, equals, isFieldSet } from "@bufbuild/protobuf";
 import { ErrorReason, type Message, MessageSchema, type Part, PartSchema } from "../common/api.js";
 import { limits } from "../common/limits.js";
+import { FORM } from "../common/marks.js";
+import { opaqueCallId } from "../common/tool-pairs.js";
 import { sameParts } from "../common/turns.js";
 import { namedInMask } from "./checks.js";
 import { fieldError, invalid, quote } from "./errors.js";
@@ -25,7 +27,10 @@ export function fieldsToUpdate(given: Message, paths: readonly string[]): Updata
 }
 
 /** How a part takes part in a tool pair, in words. Undefined if it does not. */
-function pairingOf({ kind }: Part): string | undefined {
+function pairingOf(part: Part): string | undefined {
+  const { kind } = part;
+  const opaqueId = opaqueCallId(part);
+  if (opaqueId) return `opaque call ${opaqueId}`;
   if (kind.case === "toolCall") return `call ${kind.value.id}`;
   if (kind.case !== "toolResult") return undefined;
   return `${kind.value.running ? "running result" : "result"} ${kind.value.callId}`;
@@ -77,9 +82,27 @@ export function updated(stored: Message, given: Message, names: readonly Updatab
   return message;
 }
 
+/** One of OpenAI's calls, in either format, with only what names it and the shape of its arguments. */
+function emptiedOpaqueCall(json: string): string {
+  const { type, id, call_id, name, execution, ...rest } = JSON.parse(json);
+  const call: Record<string, unknown> = { type, id, call_id, name, execution };
+  for (const key of ["arguments", "input"])
+    if (key in rest) call[key] = typeof rest[key] === "string" ? "" : {};
+  for (const key of ["function", "custom"]) if (key in rest) call[key] = { name: "" };
+  return JSON.stringify(call);
+}
+
 /** A call or a result with only what pairs it. */
-function emptied({ kind }: Part): Part {
+function emptied({ kind, providerFields: fields }: Part): Part {
   const part = create(PartSchema);
+  if (kind.case === "opaque") {
+    part.kind = { ...kind, value: { ...kind.value, json: emptiedOpaqueCall(kind.value.json) } };
+    // The marks say where in its message the block is written.
+    part.providerFields = fields && {
+      ...fields,
+      json: JSON.stringify({ [FORM]: JSON.parse(fields.json || "{}")[FORM] }),
+    };
+  }
   if (kind.case === "toolCall") part.kind = { ...kind, value: { ...kind.value, arguments: "{}" } };
   if (kind.case === "toolResult") part.kind = { ...kind, value: { ...kind.value, parts: [] } };
   return part;

@@ -245,6 +245,35 @@ export function redactions(it) {
     ]);
   });
 
+  it("a call that is an opaque block keeps its pair too, so the history can be copied", async (world) => {
+    const { api, open, named } = world;
+    const search = { type: "tool_search_call", call_id: "c", execution: "client" };
+    const nameless = { id: "c", type: "function", function: { name: "" } };
+    const cases = [
+      [Format.OPENAI_RESPONSES, { ...search, arguments: { name: "secret" } }, { ...search, arguments: {} }],
+      [
+        Format.OPENAI_CHAT,
+        { role: "assistant", tool_calls: [{ ...nameless, function: { name: "", arguments: "secret" } }] },
+        { role: "assistant", tool_calls: [nameless] },
+      ],
+    ];
+    for (const [format, asked, emptied] of cases) {
+      const chat = open(named(`format-${format}`));
+      const [id] = (await chat.append({ provider: { format, json: JSON.stringify([asked]) } })).messageIds;
+      await chat.add([result("c")]);
+      await redact(chat, id);
+      const [{ conversation, messages }] = await collect(chat.exportConversation());
+      const copy = { ...conversation, id: `${chat.id}-copy` };
+      await api.importConversation(sending([{ conversation: copy, messages }]));
+      expect((await chat.replaceMessages({ messages, erase: true })).kept).toBe(2);
+      await refused(edit(chat, id, "none"), "ORPHAN_TOOL_RESULT", "message.parts");
+
+      const { json } = await open(copy.id).getChain({ format });
+      expect(Object.values(JSON.parse(json))[0][0]).toMatchObject(emptied);
+      expect(json).not.toContain("secret");
+    }
+  });
+
   it("a summary goes if it may retell the message", async ({ chat }) => {
     await chat.add(talk("u", "a", "v", "b"));
     await chat.set({ summary: "of u and a", summaryThroughId: "a" });
