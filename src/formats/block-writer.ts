@@ -47,6 +47,8 @@ export interface WriteOptions {
   /** The first message of each step whose previous step was cut. */
   stepsAfterGaps?: ReadonlySet<string>;
   cacheBreakpoints?: boolean;
+  /** Mark each UI message that was cut short as `stopped`, and close its unfinished parts. */
+  showStops?: boolean;
 }
 
 /** Helps a dialect to write one request body, and collects the notes. */

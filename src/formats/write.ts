@@ -17,12 +17,15 @@ export function writeProvider(
   format: Format,
   messages: readonly Message[],
   fields: readonly ProviderFields[],
+  { showStops }: Pick<WriteOptions, "showStops"> = {},
 ): { json: string; notes: Note[] } {
   const dialect = dialectOf(format);
   const notes: Note[] = [];
   const kept = messages.flatMap((message) => withSupportedParts(dialect, message, false, notes) ?? []);
   const stored = fields.find((entry) => entry.format === format);
-  const body = runSync(writeBody(dialect, kept, { fields: stored && fieldsObject(stored), notes }));
+  const body = runSync(
+    writeBody(dialect, kept, { fields: stored && fieldsObject(stored), notes, showStops }),
+  );
   return { json: stringifyJson(body), notes: capNotes(notes) };
 }
 

@@ -1,5 +1,6 @@
 // The first release and this one, side by side on one store, as in a rolling upgrade.
 import { describe, expect, onTestFinished, test } from "vitest";
+import { TurnstoreChats } from "../../src/integrations/ai-sdk/index.js";
 import { startServer } from "../../src/server/index.js";
 import { openStore } from "../../src/storage/index.js";
 import { allEntries, allKeys } from "../support/records.js";
@@ -7,6 +8,7 @@ import { hasRelease, importReleased } from "../support/release.js";
 import { storeKind } from "../support/stores.js";
 import { connect, grpcPort } from "./calls.js";
 import { live, talk, words } from "./messages.js";
+import { ownWorld } from "./world.js";
 
 const settings = { port: 0, grpcPort: 0, sweepIntervalMs: 0, logLevel: "silent", shutdownGraceMs: 100 };
 
@@ -79,4 +81,23 @@ test.skipIf(!hasRelease())("a redaction reaches the branches that the first rele
   onTestFinished(() => Promise.resolve(hangUp()).then(server.close));
   await open(branches[0].id).redactMessage({ messageId: "secret" });
   for (const { id } of [{ id: "source" }, ...branches]) expect(await open(id).texts()).toEqual(["u", ""]);
+});
+
+test.skipIf(!hasRelease())("the first release's chats do not write a stopped answer again", async () => {
+  const { server, chat } = await ownWorld();
+  const { createTurnstore } = await importReleased("src/client/index.ts");
+  const released = await importReleased("src/integrations/ai-sdk/index.ts");
+  const chats = new released.TurnstoreChats({ client: createTurnstore({ url: server.url }) });
+  await chat.add([...talk("u"), live("a")]);
+  await chat.appendDelta({ messageId: "a", deltas: words("It is") });
+  // What a page has that watched the answer.
+  const watched = [
+    { id: "u", role: "user", parts: [{ type: "text", text: "u" }] },
+    { id: "a", role: "assistant", parts: [{ type: "step-start" }, { type: "text", text: "It is" }] },
+  ];
+  await chats.stop(chat.id);
+  await chats.save(chat.id, watched);
+  expect(await chat.tree()).toHaveLength(2);
+  const [, answer] = await new TurnstoreChats({ client: server.client }).load(chat.id);
+  expect(answer).toEqual({ ...watched[1], stopped: "cancelled" });
 });

@@ -46,8 +46,7 @@ const REQUEST_TYPES = {
   [Format.GEMINI]:
     '{ systemInstruction?: import("@google/genai").Content; contents: import("@google/genai").Content[] }',
   [Format.AI_SDK]: '{ system?: import("ai").Prompt["system"]; messages: import("ai").ModelMessage[] }',
-  // A page says which replies were cut short, in a key of our own.
-  [Format.AI_SDK_UI]: '{ messages: (import("ai").UIMessage & { stopped?: "cancelled" | "interrupted" })[] }',
+  [Format.AI_SDK_UI]: '{ messages: import("ai").UIMessage[] }',
   [Format.BEDROCK]:
     'Pick<import("@aws-sdk/client-bedrock-runtime").ConverseRequest, "system" | "messages" | "toolConfig">',
 };

@@ -91,7 +91,9 @@ async function addExtras(
       const messages = records.map(({ message }) => message);
       if (mediaByReference) response.attachmentIds = [...new Set(messages.flatMap(attachmentIdsOf))];
       const shown = mediaByReference ? messages.map(withReferenceUrls) : messages;
-      Object.assign(response, writeProvider(format, shown, fields));
+      // The first release's AI SDK integration never reads by reference. It would take an answer that is marked as
+      // stopped for a changed one, and write it again.
+      Object.assign(response, writeProvider(format, shown, fields, { showStops: mediaByReference }));
     }
     const budget = new PageBudget();
     budget.takeMessage(GetChainResponseSchema, response);

@@ -157,6 +157,7 @@ function accepts(part: Part, place: Place, strict: boolean): boolean {
 }
 
 function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObject> {
+  const { showStops } = out.options;
   const entries: JsonObject[] = [];
   const ids = new Set<string>();
   const toolParts = new Map<Part | undefined, JsonObject>();
@@ -204,12 +205,12 @@ function* write(messages: readonly Message[], out: BlockWriter): Steps<JsonObjec
     if (continues) for (const [key, value] of out.block(message, {})) answer?.entry.set(key, value);
     const parts = continues && answer ? answer.parts : begin(message, message.role);
     const stopped = STOPS.get(message.status) ?? message.labels[STOPPED_LABEL];
-    if (stopped && !out.strict) answer?.entry.set("stopped", stopped);
+    if (stopped && showStops) answer?.entry.set("stopped", stopped);
     if (assistant && (!own.has(message, UNMARKED) || (continues && out.strict)))
       parts.push(object({ type: STEP_START }));
     for (const part of rest) {
       const block = writePart(part, out);
-      if (stopped && isObject(block)) {
+      if (stopped && (showStops || out.strict) && isObject(block)) {
         if (block.get("state") === "input-streaming") continue;
         if (block.get("state") === "streaming") block.set("state", "done");
       }
