@@ -208,7 +208,9 @@ function Row({
       <span>
         <StatusBadge conversation={conversation} />
       </span>
-      <span data-unit="messages">{count(conversation.chainLength)}</span>
+      <span data-unit={conversation.chainLength === 1 ? "message" : "messages"}>
+        {count(conversation.chainLength)}
+      </span>
       <span data-unit="tokens">{tokens ? compact(tokens) : undefined}</span>
       <span>{(usage && cost(usage)) || undefined}</span>
       <span title={fullTime(updateTime)}>{updateTime && ago(updateTime, now)}</span>

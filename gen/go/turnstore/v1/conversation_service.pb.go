@@ -2603,6 +2603,7 @@ type GetChainRequest struct {
 	// Give large inline media as `attachment_id` and `size_bytes`, without its
 	// bytes. Of the formats, only FORMAT_AI_SDK_UI takes it: a file part's URL is
 	// then `data:TYPE;base64,turnstore-attachment:ID`, and other base64 stays.
+	// With it, a UI message that was cut short also has `stopped`.
 	MediaByReference bool `protobuf:"varint,20,opt,name=media_by_reference,json=mediaByReference,proto3" json:"media_by_reference,omitempty"`
 	unknownFields    protoimpl.UnknownFields
 	sizeCache        protoimpl.SizeCache

@@ -1578,6 +1578,7 @@ export type GetChainRequest = Message<"turnstore.v1.GetChainRequest"> & {
    * Give large inline media as `attachment_id` and `size_bytes`, without its
    * bytes. Of the formats, only FORMAT_AI_SDK_UI takes it: a file part's URL is
    * then `data:TYPE;base64,turnstore-attachment:ID`, and other base64 stays.
+   * With it, a UI message that was cut short also has `stopped`.
    *
    * @generated from field: bool media_by_reference = 20;
    */
