@@ -85,22 +85,28 @@ describe("ids", () => {
     });
     const exportOf = (...more: unknown[]) => ({ uuid: "app", chat_messages: [said("1", [image]), ...more] });
     const row = { id: "row", instruction: "Add", output: "3", score: 1 };
-    const input = jsonLines(exportOf(said("2", ["b"])), row, chat("a", { user_id: "other" }));
+    const input = jsonLines(
+      exportOf(said("2", ["b"])),
+      row,
+      chat("a", { user_id: "other" }),
+      chat("a", { id: "plain" }),
+    );
     await importing(input, "--user", "ada");
     const { stdout: file } = await it.cli(["export"]);
     await it.server.reset();
     await importing(file);
 
     expect((await importing(input, "--user", "ada")).stderr).toBe(
-      "Imported 0 conversations; 3 there already.\n",
+      "Imported 0 conversations; 4 there already.\n",
     );
     const changed = jsonLines(
       exportOf(),
       exportOf(said("2", ["c"])),
       { ...row, score: 2 },
       { ...row, output: "" },
+      chat("", { id: "plain" }),
     );
-    expect((await importing(changed, "--user", "ada")).stderr).toContain("0 conversations; 4 failed");
+    expect((await importing(changed, "--user", "ada")).stderr).toContain("0 conversations; 5 failed");
   });
 
   test("ids are printed, and conversations exported, in file order", async () => {

@@ -128,6 +128,8 @@ function includes(stored: unknown, given: unknown): boolean {
   if (typeof given !== "object") return stored === given;
   if (given instanceof Uint8Array) return stored instanceof Uint8Array && Buffer.compare(stored, given) === 0;
   const members: Record<string, unknown> = Object(stored);
+  // A oneof's case is set even when its value is empty, as a text that was blanked is.
+  if ("case" in given && "value" in given && given.value === "" && members.value !== "") return false;
   if (Array.isArray(given) && given.length !== members.length) return false;
   return Object.entries(given).every(([key, value]) => includes(members[key], value));
 }
