@@ -76,6 +76,8 @@ export interface Dialect extends BlockRules {
   readonly listKey: string;
   /** The spellings of the request field that holds the system prompt. */
   readonly systemKeys: readonly string[];
+  /** The field in which the provider's SDKs take the prompt and the tools, if their requests differ from its API's. */
+  readonly sdkOptionsKey?: string;
   /** The providers whose signatures it can carry. */
   readonly signers: readonly Signer[];
   /** Neighbouring messages that other formats keep apart and this one needs merged. */

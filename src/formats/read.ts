@@ -91,11 +91,24 @@ function readAny(dialect: Dialect, input: Input, notes: Note[]): Content {
   const reply = dialect.readResponse(input);
   if (reply) return { messages: responseMessages(reply, notes) };
   // A Responses custom tool call has an `input` of its own.
-  if (input.value.has(dialect.listKey) && !input.value.has("call_id")) return readBody(dialect, input);
+  if (input.value.has(dialect.listKey) && !input.value.has("call_id")) {
+    notes.push(...notesOnSdkOptions(dialect, input));
+    return readBody(dialect, input);
+  }
   const isEntry = input.has("role", "type", "parts", "content");
   if (!isEntry)
     input.get(dialect.listKey).expected(`a list, in a request body of ${formatName(dialect.own.format)}`);
   return { messages: dialect.readEntry(input) };
+}
+
+/** An SDK's options are kept as a provider field, so a prompt or a tool among them would be missed in silence. */
+function notesOnSdkOptions({ sdkOptionsKey, systemKeys, listKey, rules }: Dialect, body: Input): Note[] {
+  if (!sdkOptionsKey) return [];
+  const options = body.get(sdkOptionsKey);
+  return [...systemKeys, ...rules.toolFields]
+    .filter((key) => options.has(key))
+    .map((key) => `No context will have ${sdkOptionsKey}.${key}. Put it beside ${listKey}.`)
+    .map((text) => note(NoteKind.FORMAT_DOUBTFUL, text));
 }
 
 function readBody(dialect: Dialect, body: Input): Content {

@@ -189,6 +189,18 @@ test("of several choices the first is taken, with a note", () => {
   expect([messages.length, kindsOf(notes)]).toEqual([1, ["CHOICES_IGNORED"]]);
 });
 
+test("a prompt or tools in the config of Google's SDKs are kept, with a note that no context has them", () => {
+  const body = (config: object) => ({ contents: [{ role: "user", parts: [{ text: "Hi" }] }], config });
+  const notesOn = (config: object) => read(GEMINI, body(config)).notes.map(({ text }) => text);
+  const config = { system_instruction: "Be brief", tools: [{ googleSearch: {} }] };
+  expect(notesOn(config)).toEqual([
+    "No context will have config.system_instruction. Put it beside contents.",
+    "No context will have config.tools. Put it beside contents.",
+  ]);
+  expect(JSON.parse(roundTrip(GEMINI, JSON.stringify(body(config))).json)).toEqual(body(config));
+  expect(notesOn({ temperature: 0, tools: null })).toEqual([]);
+});
+
 test.each(formats)("in %s a string, one message, a list and a body read alike", (_, format) => {
   const body = written(format, [U("Hi")]);
   const [list] = Object.values(body);

@@ -326,6 +326,7 @@ export const gemini: Dialect = {
   own,
   listKey: "contents",
   systemKeys: ["systemInstruction", "system_instruction"],
+  sdkOptionsKey: "config",
   signers: [Format.GEMINI],
   requiredKeys: [
     "role",

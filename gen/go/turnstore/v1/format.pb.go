@@ -105,8 +105,9 @@ const (
 	NoteKind_NOTE_KIND_TEXT_REPLACED NoteKind = 1
 	// A response held several choices or candidates. The first was stored.
 	NoteKind_NOTE_KIND_CHOICES_IGNORED NoteKind = 2
-	// Blocks were stored as opaque, and the JSON looks like another format.
-	// Check the format that was given.
+	// The JSON may not be in the format that was given: blocks that look like
+	// another's were stored as opaque, or Gemini's prompt or tools are in an
+	// SDK's `config`.
 	NoteKind_NOTE_KIND_FORMAT_DOUBTFUL NoteKind = 3
 	// Older messages did not fit the budget. A summary can stand in for them:
 	// see GetContextResponse.summarize_through_id.

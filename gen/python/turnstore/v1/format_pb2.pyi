@@ -74,8 +74,9 @@ class _NoteKindEnumTypeWrapper(google.protobuf.internal.enum_type_wrapper._EnumT
     NOTE_KIND_CHOICES_IGNORED: _NoteKind.ValueType  # 2
     """A response held several choices or candidates. The first was stored."""
     NOTE_KIND_FORMAT_DOUBTFUL: _NoteKind.ValueType  # 3
-    """Blocks were stored as opaque, and the JSON looks like another format.
-    Check the format that was given.
+    """The JSON may not be in the format that was given: blocks that look like
+    another's were stored as opaque, or Gemini's prompt or tools are in an
+    SDK's `config`.
     """
     NOTE_KIND_MESSAGES_CUT: _NoteKind.ValueType  # 4
     """Older messages did not fit the budget. A summary can stand in for them:
@@ -196,8 +197,9 @@ NOTE_KIND_TEXT_REPLACED: NoteKind.ValueType  # 1
 NOTE_KIND_CHOICES_IGNORED: NoteKind.ValueType  # 2
 """A response held several choices or candidates. The first was stored."""
 NOTE_KIND_FORMAT_DOUBTFUL: NoteKind.ValueType  # 3
-"""Blocks were stored as opaque, and the JSON looks like another format.
-Check the format that was given.
+"""The JSON may not be in the format that was given: blocks that look like
+another's were stored as opaque, or Gemini's prompt or tools are in an
+SDK's `config`.
 """
 NOTE_KIND_MESSAGES_CUT: NoteKind.ValueType  # 4
 """Older messages did not fit the budget. A summary can stand in for them:

@@ -255,8 +255,9 @@ export enum NoteKind {
   CHOICES_IGNORED = 2,
 
   /**
-   * Blocks were stored as opaque, and the JSON looks like another format.
-   * Check the format that was given.
+   * The JSON may not be in the format that was given: blocks that look like
+   * another's were stored as opaque, or Gemini's prompt or tools are in an
+   * SDK's `config`.
    *
    * @generated from enum value: NOTE_KIND_FORMAT_DOUBTFUL = 3;
    */
