@@ -130,7 +130,7 @@ test.each([
   expect(() => createTurnstore(options)).toThrow(refusal(field, advice));
 });
 
-test("the main entry bundles for browsers, from the client, the schema, Connect and three small libraries alone", async () => {
+test("the main entry bundles for browsers, from the client, the schema, Connect and two small libraries alone", async () => {
   const { metafile } = await build({
     absWorkingDir: projectRoot,
     entryPoints: ["src/client/index.ts"],
@@ -141,7 +141,7 @@ test("the main entry bundles for browsers, from the client, the schema, Connect 
     metafile: true,
   });
   const allowed =
-    /^(src\/(client|common)\/[^/]+$|gen\/ts\/|.*node_modules\/(@bufbuild\/protobuf|@connectrpc\/connect(-web)?|eventsource-parser|js-base64|lru-cache)\/)/;
+    /^(src\/(client|common)\/[^/]+$|gen\/ts\/|.*node_modules\/(@bufbuild\/protobuf|@connectrpc\/connect(-web)?|eventsource-parser|lru-cache)\/)/;
   expect(Object.keys(metafile.inputs).filter((file) => !allowed.test(file))).toEqual([]);
   expect(Object.values(metafile.outputs)[0].exports).toContain("createTurnstore");
 });
