@@ -91,6 +91,25 @@ test("a Sweep finishes the work that another replica's sweeper took from it and 
   await overtaking;
 });
 
+test("a retry of ReplaceMessages that a deletion and a sweep overtake does not lose its ids", async () => {
+  const { slow, fast } = await twoReplicas();
+  const messages = ["a", "b"].map((id) => said(id, { id }));
+  const request = { conversationId, requestId: "r", messages };
+  const { uid } = await fast.api.replaceMessages(request);
+  // Only an attempt that follows a lost commit reads the request id.
+  const committing = slow.holdUp("commit", HEAD);
+  const retry = slow.api.replaceMessages(request);
+  const releaseCommit = await committing;
+  const reading = slow.holdUp("read", MESSAGE_ID);
+  releaseCommit();
+  const releaseRead = await reading;
+  await fast.api.deleteConversation({ conversationId });
+  await fast.api.sweep({});
+  releaseRead();
+  // As if it had come after the deletion, it makes a new conversation.
+  expect(await retry).toMatchObject({ messageIds: ["a", "b"], uid: expect.not.stringMatching(uid) });
+});
+
 describe("a branch", () => {
   const request = { conversationId, newConversationId: "twig", requestId: "r" };
 

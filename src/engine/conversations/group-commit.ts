@@ -27,6 +27,8 @@ export interface Transaction {
   head: Head | undefined;
   /** Fails the request, although what the decision wrote is committed. */
   refusal?: Error;
+  /** Its answer rests on a missing record, so it holds only if the head has not moved. */
+  sawAbsence?: boolean;
 }
 
 /** It may run several times, each on a fresh transaction, until the store has confirmed one outcome. */
@@ -100,6 +102,7 @@ export async function tryGroupCommit(
       job.status.failed = tx.refusal !== undefined;
       batch.merge(tx.batch);
       head = tx.head;
+      if (tx.sawAbsence) sawAbsence = true;
     } catch (error) {
       if (error instanceof DecideAgain) return undefined;
       job.outcome = error;
