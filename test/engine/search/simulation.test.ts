@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import Database from "libsql";
-import { expect, onTestFinished, test, vi } from "vitest";
+import { beforeEach, expect, onTestFinished, test, vi } from "vitest";
 import { SearchOrder } from "../../../src/common/api.js";
 import * as content from "../../../src/engine/search/text/content.js";
 import { violations } from "../../faults/checkers/index.js";
@@ -8,12 +8,14 @@ import { Redacted } from "../../faults/checkers/redacted.js";
 import { apiOf, collect } from "../../faults/harness/api.js";
 import { keptIds } from "../../faults/harness/content.js";
 import { Facts } from "../../faults/harness/facts.js";
-import { simulate, underFire, type World } from "../../faults/harness/simulation.js";
+import { REPLICAS, simulate, underFire, type World } from "../../faults/harness/simulation.js";
 import { tolerating } from "../../faults/harness/workload.js";
 import { seeds } from "../../support/random.js";
 
 /** The open databases, oldest first. */
 const databases: Database.Database[] = [];
+// A simulation that fails leaves its own open.
+beforeEach(() => void databases.splice(0));
 
 // A thread would answer in real time, while the simulation's time races on. This is the same SQLite without one.
 vi.mock("../../../src/engine/search/database/sqlite-thread.js", () => ({
@@ -55,30 +57,52 @@ const secretsAmong = (contents: string[]) =>
     ([, _bucket, client, write]) => `${client}-${write}.0`,
   );
 
+/** The usual load and faults, while each replica is searched. Its first search starts its index. */
+async function searchUnderFire(world: World, ms: number) {
+  let firing = true;
+  const searching = Array.from({ length: REPLICAS }, async (_, replica) => {
+    const search = () => {
+      const api = world.scenario.history.recording(world.transportTo(replica, "one"), "one");
+      return tolerating(api.searchMessages({ query: "secret", pageSize: 100 }));
+    };
+    for (; firing; await sleep(200)) await search();
+    // It may have been replaced during its last search.
+    await search();
+  });
+  await underFire(world, ms);
+  firing = false;
+  await Promise.all(searching);
+}
+
+test("a seed gives the same history on a busy machine, with the indexes at work", async () => {
+  const trace = async (heldMs: number) => {
+    const play = async (world: World) => {
+      const hold = () => Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, heldMs);
+      const holding = setInterval(hold, 250);
+      await searchUnderFire(world, 5000);
+      clearInterval(holding);
+    };
+    const { history } = await simulate(1, { play });
+    return history.calls.map(({ method, end }) => `${method} ${end}`);
+  };
+  expect(await trace(60)).toEqual(await trace(0));
+});
+
 test.each(seeds(1))(
   "under fire, no search finds redacted text, and each replica's index ends up equal to a rebuilt one, at seed %i",
   async (seed) => {
     const play = async (world: World) => {
-      const { stage } = world.scenario;
-      const anyReplica = (tenant = "one") => apiOf(stage.transport(tenant));
-      let firing = true;
-      // The first search starts a replica's index.
-      const searching = (async () => {
-        for (; firing; await sleep(200)) await tolerating(world.scenario.client(0).search());
-      })();
-      await underFire(world, 20_000);
-      firing = false;
-      await searching;
+      await searchUnderFire(world, 20_000);
       await world.calm();
       // Past every ttl and lease, and then past a poll.
       await sleep(60_000);
       const kept = databases.map(contentsOf);
       world.scenario.history.indexedSecrets = secretsAmong(kept.flat());
 
-      const api = anyReplica();
+      const api = apiOf(world.scenario.stage.transport("one"));
       await collect(api.reindex({}));
       const rebuilt = contentsOf(databases.at(-1));
-      expect(kept.length).toBeGreaterThan(1);
+      expect(kept).toHaveLength(REPLICAS);
       expect(kept, `replay this with SEED=${seed}`).toEqual(kept.map(() => rebuilt));
 
       const { conversations } = await api.listConversations({});

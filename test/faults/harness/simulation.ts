@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import type { Transport } from "@connectrpc/connect";
 import { createEngine } from "../../../src/engine/index.js";
 import type { Engine } from "../../../src/engine/types.js";
 import type { Driver } from "../../../src/storage/driver.js";
@@ -10,7 +11,7 @@ import type { History } from "./history.js";
 import { Scenario } from "./scenario.js";
 import { inVirtualTime } from "./virtual-time.js";
 
-const REPLICAS = 3;
+export const REPLICAS = 3;
 /** The longest that a call is held up. Several in a row stay inside the 15 s that watchers rely on. */
 const STALL_MS = 2500;
 const MINUTE_MS = 60_000;
@@ -49,8 +50,12 @@ export class World {
       random: this.random,
       tenants: ["one", "two"],
       pauseMs: 150,
-      transport: (tenant) => engineTransport(this.random.pick(this.#replicas).engine, tenant),
+      transport: (tenant) => this.transportTo(this.random.below(this.#replicas.length), tenant),
     });
+  }
+
+  transportTo(index: number, tenant: string): Transport {
+    return engineTransport((this.#replicas[index] as Replica).engine, tenant);
   }
 
   #fail(fault: string): never {

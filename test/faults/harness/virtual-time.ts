@@ -1,5 +1,6 @@
 import crypto from "node:crypto";
 import { syncBuiltinESMExports } from "node:module";
+import { performance as eventLoop } from "node:perf_hooks";
 import timers from "node:timers/promises";
 import { vi } from "vitest";
 import { randomText } from "../../../src/engine/records/random.js";
@@ -18,18 +19,22 @@ const loadLazyModules = () =>
     import("../../../src/engine/search/database/sqlite.js"),
   ]);
 
+/** Replaces a built-in function, for those who import it by name too. Returns the way back. */
+function replace<Owner, Name extends keyof Owner>(owner: Owner, name: Name, substitute: Owner[Name]) {
+  const real = owner[name];
+  const put = (value: Owner[Name]) => {
+    owner[name] = value;
+    syncBuiltinESMExports();
+  };
+  put(substitute);
+  return () => put(real);
+}
+
 /** Runs `work` with every timer, clock and random byte decided by a seed, so that a run can be repeated. */
 export async function inVirtualTime<Result>(seed: number, work: () => Promise<Result>): Promise<Result> {
   await loadLazyModules();
   const random = new Random(~seed);
   const start = Date.UTC(2030, 0);
-  const real = { sleep: timers.setTimeout, fill: crypto.randomFillSync, random: Math.random };
-  const use = (source: typeof real) => {
-    timers.setTimeout = source.sleep;
-    crypto.randomFillSync = source.fill;
-    Math.random = source.random;
-    syncBuiltinESMExports();
-  };
   // Empties the engine's pool of random bytes, which it then fills from the seed.
   const emptyPool = () => randomText(ID_POOL_BYTES, "hex");
 
@@ -38,11 +43,18 @@ export async function inVirtualTime<Result>(seed: number, work: () => Promise<Re
     now: start,
     toFake: ["setTimeout", "clearTimeout", "setInterval", "clearInterval", "Date", "performance"],
   });
-  use({
-    sleep: (ms) => new Promise((resolve) => setTimeout(resolve, ms)),
-    fill: (bytes) => bytes.fill(bytes.map(() => random.below(256))),
-    random: () => random.next(),
-  } as typeof real);
+  const restorers = [
+    replace(timers, "setTimeout", (ms) => new Promise((resolve) => setTimeout(resolve, ms))),
+    replace(crypto, "randomFillSync", (bytes) => bytes.fill(bytes.map(() => random.below(256)))),
+    replace(crypto, "randomInt", (least, bound) => least + random.below(bound - least)),
+    replace(Math, "random", () => random.next()),
+    // Background work rests by this figure. The real one would let the machine's load into the history.
+    replace(eventLoop, "eventLoopUtilization", (before) => ({
+      utilization: random.next(),
+      idle: 0,
+      active: Date.now() - (before?.active ?? 0),
+    })),
+  ];
   try {
     let over = false;
     const result = work().finally(() => {
@@ -57,7 +69,7 @@ export async function inVirtualTime<Result>(seed: number, work: () => Promise<Re
     return await result;
   } finally {
     vi.useRealTimers();
-    use(real);
+    for (const restore of restorers) restore();
     emptyPool();
   }
 }
