@@ -232,6 +232,7 @@ export const DUE = "d/";
 
 export interface Due {
   readonly entry: string;
+  readonly time: number;
   readonly tenant: string;
   /** Selects the feature's task. */
   readonly kind: string;
@@ -243,8 +244,14 @@ export function dueEntry(time: number, tenant: string, kind: string, name: strin
 }
 
 export function parseDue(entry: string): Due {
-  const [, , tenant = "", kind = "", name = ""] = entry.split("/");
-  return { entry, tenant: idOfSegment(tenant), kind, name: idOfSegment(name) };
+  const [, time = "", tenant = "", kind = "", name = ""] = entry.split("/");
+  return {
+    entry,
+    time: Number.parseInt(time, 16),
+    tenant: idOfSegment(tenant),
+    kind,
+    name: idOfSegment(name),
+  };
 }
 
 /** In a due entry: work that any tenant's sweep takes on. No tenant has this name. */

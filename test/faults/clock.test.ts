@@ -1,6 +1,7 @@
 import { expect, test } from "vitest";
 import { MessageStatus, Role } from "../../src/common/api.js";
 import { durationOfMs } from "../../src/domain/time.js";
+import { OUTCOME_MS } from "../../src/engine/documents/outcomes.js";
 import { allKeys, isMessageKey } from "../support/records.js";
 import { outcome, replicaOn, START, said, twoReplicas } from "./harness/replicas.js";
 
@@ -65,4 +66,24 @@ test("a member that has just expired can be made again while the clock steps bac
   replica.now -= 1000;
   release();
   expect(await creating).toBeOneOf(["ok", "CONVERSATION_EXISTS"]);
+});
+
+test.each([
+  ["document", { writes: [{ put: { key: "k", ttl: durationOfMs(MINUTE_MS) } }] }, MINUTE_MS, /:doc\/.+\/x/],
+  ["request id", { writes: [{ put: { key: "k" } }], requestId: "r" }, OUTCOME_MS, /:doc\/.+\/r/],
+])("a user's %s is freed though the clock steps back during its sweep", async (_, request, ms, kind) => {
+  const replica = await replicaOn();
+  const records = async () => (await allKeys(replica.keyv)).filter((key) => kind.test(key));
+  await replica.api.writeDocuments({ scope: { userId: "ann" }, ...request });
+  expect(await records()).toHaveLength(1);
+  replica.now += ms;
+  const held = replica.holdUp("read", /:doc\//);
+  const sweeping = replica.api.sweep({});
+  const release = await held;
+  replica.now -= 1000;
+  release();
+  await sweeping;
+  replica.now += MINUTE_MS;
+  await replica.api.sweep({});
+  expect(await records()).toEqual([]);
 });

@@ -13,11 +13,12 @@ import { Space } from "./space.js";
 import { documentDue, SpaceEditor } from "./space-editor.js";
 import { isExpired } from "./stored.js";
 
-/** Deletes those of the documents that have expired, and returns the due entries that went with them. */
+/** Deletes those of the documents that expire by `time`, and returns the due entries that went with them. */
 export function expireDocuments(
   services: Services,
   space: Space,
   keys: readonly string[],
+  time: number,
 ): Promise<string[]> {
   return space.write(keys, async (write) => {
     const editor = new SpaceEditor(services, space, write);
@@ -25,7 +26,7 @@ export function expireDocuments(
     return keys.flatMap((key) => {
       const record = space.keys.record(key);
       const stored = editor.known.get(record);
-      if (!stored || !isExpired(stored, editor.now)) return [];
+      if (!stored || !isExpired(stored, time)) return [];
       editor.delete(record);
       return documentDue(space, key, stored.expireMs);
     });
@@ -49,31 +50,28 @@ async function dropEntry(store: Store, shard: string, entry: string): Promise<vo
   }
 }
 
+/** It judges by the entry's time. By a clock that has stepped back since the scan, a live entry would look stray. */
 export async function sweepDocument(
   services: Services,
   queue: KeyQueue,
-  { tenant, name, entry }: Due,
+  { tenant, name, entry, time }: Due,
   counts: SweepResponse,
 ): Promise<boolean> {
   const { store } = services;
   const [spaceName = "", key = ""] = name.split(".");
   const root = await store.load(DocumentGuardSchema, spaceKeys.root(spaceName));
   const space = root && new Space(store, queue, tenant, root.value.userId);
-  const removed = space ? await expireDocuments(services, space, [decodeKey(key)]) : [];
+  const removed = space ? await expireDocuments(services, space, [decodeKey(key)], time) : [];
   counts.expiredDocuments += removed.length;
   counts.freedRecords += removed.length;
   if (!removed.includes(entry)) await dropEntry(store, name, entry);
   return false;
 }
 
-export async function sweepOutcome(
-  { store, clock }: Services,
-  due: Due,
-  counts: SweepResponse,
-): Promise<boolean> {
+export async function sweepOutcome({ store }: Services, due: Due, counts: SweepResponse): Promise<boolean> {
   const salvage = async () => ({ value: create(DocumentOutcomeSchema), entries: [due.entry] });
   const record = outcomeRecord(store, due.tenant, due.name);
-  if (await record.delete(salvage, ({ expireMs }) => expireMs <= clock.now())) counts.freedRecords++;
+  if (await record.delete(salvage, ({ expireMs }) => expireMs <= due.time)) counts.freedRecords++;
   else await dropEntry(store, due.name, due.entry);
   return false;
 }

@@ -85,7 +85,7 @@ async function readSpace<Found extends Fetched>(
     if (!page || expired.length === 0) return { page };
     // An expiry is committed before it is shown, so that replicas with different clocks agree.
     try {
-      await expireDocuments(services, space, expired);
+      await expireDocuments(services, space, expired, now);
     } catch (error) {
       if (!hasReason(error, ErrorReason.STORAGE_FULL)) throw error;
       return { page: { ...page, documents: page.documents.filter((document) => !isExpired(document)) } };
