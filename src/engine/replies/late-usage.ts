@@ -37,9 +37,11 @@ export async function countLateUsage(
   // An earlier estimate was for fewer tokens, so it is made again.
   const { estimatedCostNanoUsd } = reported;
   const final = message.usage ? { ...usageWith(message.usage, usage), estimatedCostNanoUsd } : usage;
-  const total = draft.addUsage(model, final, { counted: message.usage });
+  // An estimate can only be corrected under the name that it was counted for.
+  const countedFor = message.usage?.estimatedCostNanoUsd === undefined ? model : message.model;
+  const total = draft.addUsage(countedFor, final, { counted: message.usage });
   draft.event.stateChanges.push(
-    create(StateChangeSchema, { change: { case: "recordUsage", value: { model, usage } } }),
+    create(StateChangeSchema, { change: { case: "recordUsage", value: { model: countedFor, usage } } }),
   );
   draft.event.stateResults.push(create(StateChangeResultSchema));
   await rewriteMessage(draft, "finish", last, { ...message, model, usage: total });

@@ -88,6 +88,21 @@ export function spend(it) {
     expect(await stopped("c", input, { costNanoUsd: 3n })).toEqual([3, 3n, 2n * priceOf(5n), 0]);
   });
 
+  it("corrects an estimate where it stands, if the late usage names the model otherwise", async (world) => {
+    const { api, chat, id: userId } = world;
+    const early = { model: "gpt-4o", usage: { inputTokens: 1000n } };
+    await chat.add([live("a", early)], { create: { userId } });
+    await chat.appendDelta({ messageId: "a", deltas: words("x") });
+    await chat.cancelRun();
+    const finish = { model: "gpt-4o-2024-08-06", usage: { costNanoUsd: 3n } };
+    await chat.appendDelta({ messageId: "a", index: 1, finish }).catch(() => {});
+
+    const billed = { responses: 1, costNanoUsd: 3n, estimatedCostNanoUsd: 0n };
+    expect((await chat.getConversation()).conversation.usage).toMatchObject(billed);
+    const { rows } = await report(api, { userId, groupBy: [MODEL] });
+    expect(rows).toMatchObject([{ model: "gpt-4o", ...billed }]);
+  });
+
   it("counts what a writer adds to the finish with which it stopped its reply", async ({ api, chat, id }) => {
     const ended = async (messageId: string, status, early, late) => {
       await chat.add([live(messageId, { model: "gpt-4o" })], { create: { userId: id } });
