@@ -84,12 +84,28 @@ describe("ids", () => {
       created_at: "2025-01-01T00:00:00.123456Z",
     });
     const exportOf = (...more: unknown[]) => ({ uuid: "app", chat_messages: [said("1", [image]), ...more] });
+    const agent = (id: string, thinking: string, is_error?: true) => ({
+      id,
+      score: 1,
+      messages: [
+        {
+          role: "assistant",
+          content: [
+            { type: "thinking", thinking, signature: "s" },
+            { type: "tool_use", id: "t", name: "f", input: {} },
+          ],
+        },
+        { role: "user", content: [{ type: "tool_result", tool_use_id: "t", content: "no", is_error }] },
+      ],
+    });
     const row = { id: "row", instruction: "Add", output: "3", score: 1 };
     const input = jsonLines(
       exportOf(said("2", ["b"])),
       row,
       chat("a", { user_id: "other" }),
       chat("a", { id: "plain" }),
+      agent("thought", "why", true),
+      agent("result", "why", true),
     );
     await importing(input, "--user", "ada");
     const { stdout: file } = await it.cli(["export"]);
@@ -97,7 +113,7 @@ describe("ids", () => {
     await importing(file);
 
     expect((await importing(input, "--user", "ada")).stderr).toBe(
-      "Imported 0 conversations; 4 there already.\n",
+      "Imported 0 conversations; 6 there already.\n",
     );
     const changed = jsonLines(
       exportOf(),
@@ -105,8 +121,10 @@ describe("ids", () => {
       { ...row, score: 2 },
       { ...row, output: "" },
       chat("", { id: "plain" }),
+      agent("thought", "", true),
+      agent("result", "why"),
     );
-    expect((await importing(changed, "--user", "ada")).stderr).toContain("0 conversations; 5 failed");
+    expect((await importing(changed, "--user", "ada")).stderr).toContain("0 conversations; 7 failed");
   });
 
   test("ids are printed, and conversations exported, in file order", async () => {

@@ -122,16 +122,19 @@ export function isSameAs(
   });
 }
 
+/** A part's own content. The server fills in none of it, so an empty value counts as set. `value` is a oneof's. */
+const CONTENT_FIELDS = new Set(["value", "text", "arguments", "isError", "signature"]);
+
 /** Whether `stored` has every field that is set in `given`. The server adds others: ids, totals, estimates. */
 function includes(stored: unknown, given: unknown): boolean {
   if (!given) return true;
   if (typeof given !== "object") return stored === given;
   if (given instanceof Uint8Array) return stored instanceof Uint8Array && Buffer.compare(stored, given) === 0;
   const members: Record<string, unknown> = Object(stored);
-  // A oneof's case is set even when its value is empty, as a text that was blanked is.
-  if ("case" in given && "value" in given && given.value === "" && members.value !== "") return false;
   if (Array.isArray(given) && given.length !== members.length) return false;
-  return Object.entries(given).every(([key, value]) => includes(members[key], value));
+  return Object.entries(given).every(([key, value]) =>
+    !value && CONTENT_FIELDS.has(key) ? !members[key] : includes(members[key], value),
+  );
 }
 
 /** Drops the server's cost estimates, to compare with a file that has none, such as a first-release export. */
