@@ -11,6 +11,20 @@ import { attachmentIdOf } from "./files.js";
 
 const STEPS = 300;
 const DAY_MS = 86_400_000;
+const MUST_TRY = [
+  "append",
+  "setHead",
+  "replace",
+  "erase",
+  "updateState",
+  "branch",
+  "delete",
+  "updateMessage",
+  "redactShared",
+  "writeDocuments",
+  "writeShared",
+  "ORPHAN_TOOL_RESULT",
+];
 
 for (const kind of storeKinds) {
   describe.skipIf(!kind.available)(`the model on ${kind.name}`, () => {
@@ -35,8 +49,9 @@ for (const kind of storeKinds) {
         const random = new Random(seed);
         const driver = new Driver(server, random);
         const { conversations } = driver;
+        const untried = () => MUST_TRY.filter((outcome) => !driver.outcomes.has(outcome));
 
-        for (let step = 1; step <= STEPS; step++) {
+        for (let step = 1, last = STEPS; step <= last; step++) {
           const id = await driver.step();
           if (random.chance(0.15)) await compare(client, random, id, conversations.get(id));
           if (step % 25 > 0) continue;
@@ -59,22 +74,10 @@ for (const kind of storeKinds) {
           for (const [each, model] of conversations) await compare(client, random, each, model);
           const listed = (await client.listConversations({})).conversations.map((each) => each.id);
           expect(listed.sort()).toEqual([...conversations.keys()].sort());
+          // Some seeds need longer to come upon a rare step.
+          if (step === last && last < 10 * STEPS && untried().length > 0) last += STEPS;
         }
-        const tried = [
-          "append",
-          "setHead",
-          "replace",
-          "erase",
-          "updateState",
-          "branch",
-          "delete",
-          "updateMessage",
-          "redactShared",
-          "writeDocuments",
-          "writeShared",
-          "ORPHAN_TOOL_RESULT",
-        ];
-        expect([...driver.outcomes.keys()]).toEqual(expect.arrayContaining(tried));
+        expect(untried()).toEqual([]);
 
         await client.purge({ all: true });
         clock.advance(2 * DAY_MS);
