@@ -4,6 +4,7 @@ import { create } from "@bufbuild/protobuf";
 import { durationFromMs } from "@bufbuild/protobuf/wkt";
 import { expect } from "vitest";
 import { ErrorReason, MessageSchema, Role } from "../../src/common/api.js";
+import { REVIEW_AFTER_MS } from "../../src/engine/attachments/references.js";
 import type { TestServer } from "../../src/testing/index.js";
 import type { Random } from "../support/random.js";
 import { applyWrites, someWrites } from "./documents.js";
@@ -62,7 +63,7 @@ export class Driver {
     else if (roll < 82) await this.#branch(id);
     else if (roll < 92) await this.#delete(id);
     else if (roll < 95) await this.#setTtl(id);
-    else if (roll < 100) this.#passTime();
+    else if (roll < 100) this.#passTime(random.pick([1, 999, 1000, 2000]));
     else await this.#revise(id, roll >= 108);
     return id;
   }
@@ -121,6 +122,8 @@ export class Driver {
     );
     expect(outcome.refusal, name).toBe(refusal);
     this.outcomes.set(refusal || name, (this.outcomes.get(refusal || name) ?? 0) + 1);
+    // A taken id may come to light only at the commit. The write's files are stored by then, until their review.
+    if (refusal === "MESSAGE_EXISTS") this.#passTime(REVIEW_AFTER_MS);
     return outcome.response;
   }
 
@@ -388,9 +391,9 @@ export class Driver {
     );
   }
 
-  #passTime() {
+  #passTime(ms: number) {
     const { clock } = this.server;
-    clock.advance(this.random.pick([1, 999, 1000, 2000]));
+    clock.advance(ms);
     for (const [id, { ttlMs, writtenAt }] of this.conversations) {
       if (!ttlMs || writtenAt + ttlMs > clock.now()) continue;
       this.conversations.delete(id);
