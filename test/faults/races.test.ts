@@ -1,12 +1,13 @@
 // Interleavings that chance seldom finds: one replica is held at a chosen call to the store while another goes on.
 import { describe, expect, onTestFinished, test } from "vitest";
-import { EventKind, Format } from "../../src/common/api.js";
+import { EventKind, Format, MessageStatus, Role } from "../../src/common/api.js";
 import { storedAttachments } from "../support/records.js";
 import { type Api, streamOf } from "./harness/api.js";
 import { outcome, said, twoReplicas } from "./harness/replicas.js";
 
 const conversationId = "c";
 const MESSAGE_ID = /\/n[^/]+$/;
+const REQUEST_ID = /\+r[^/]+$/;
 const HEAD = /:h\//;
 const HOUR_MS = 3_600_000;
 
@@ -108,6 +109,46 @@ test("a retry of ReplaceMessages that a deletion and a sweep overtake does not l
   releaseRead();
   // As if it had come after the deletion, it makes a new conversation.
   expect(await retry).toMatchObject({ messageIds: ["a", "b"], uid: expect.not.stringMatching(uid) });
+});
+
+describe("a retry that a deletion and a sweep overtake is not refused for what its first attempt did", () => {
+  const request = { conversationId, requestId: "r" };
+  const reply = { role: Role.ASSISTANT, status: MessageStatus.STREAMING };
+
+  test.each<[string, (api: Api) => Promise<unknown>]>([
+    ["taking an id", (api) => api.append({ ...request, messages: [said("a", { id: "a" })] })],
+    ["opening a reply", (api) => api.append({ ...request, messages: [reply] })],
+    ["beginning a run", (api) => api.startRun(request)],
+    [
+      "creating it",
+      (api) => api.createConversation({ requestId: "r", conversation: { id: conversationId } }),
+    ],
+  ])("%s", async (_, call) => {
+    const { slow, fast } = await twoReplicas();
+    await call(fast.api);
+    // A branch keeps the messages, though the request id goes. None can be made from a live reply.
+    await outcome(fast.api.branch({ conversationId }));
+    const reading = slow.holdUp("read", REQUEST_ID);
+    const retry = outcome(call(slow.api));
+    const release = await reading;
+    await fast.api.deleteConversation({ conversationId });
+    await fast.api.sweep({});
+    release();
+    expect(await retry).toBe("ok");
+  });
+});
+
+test("a refusal is not held back by another replica's steady writes", async () => {
+  const { slow, fast } = await twoReplicas();
+  const append = (api: Api, id = "") => api.append({ conversationId, messages: [said("a", { id })] });
+  await append(fast.api, "taken");
+  let calls = 0;
+  slow.meddle = async (_operation, _argument, perform) => {
+    if (++calls < 50) await append(fast.api);
+    return perform();
+  };
+  expect(await outcome(append(slow.api, "taken"))).toBe("MESSAGE_EXISTS");
+  expect(calls).toBeLessThan(20);
 });
 
 describe("a branch", () => {

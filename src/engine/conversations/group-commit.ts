@@ -118,6 +118,10 @@ export async function tryGroupCommit(
     return (await heads.commit(attempt, batch, loaded?.value, head)) ? decided : undefined;
   }
   // No commit has checked what these outcomes relied on.
-  if (cached || assumedAbsent?.length || (sawAbsence && (await headMoved()))) return undefined;
-  return decided;
+  if (cached || assumedAbsent?.length) return undefined;
+  if (sawAbsence) return (await headMoved()) ? undefined : decided;
+  // Request ids go with a deleted conversation, so a retry may have been refused for what its first attempt did.
+  // Only the uid is compared, so that another replica's steady writes cannot hold a refusal back.
+  const refused = jobs.slice(0, decided).some(({ status }) => status.failed);
+  return head && refused && (await heads.load(address))?.value.uid !== head.uid ? undefined : decided;
 }
