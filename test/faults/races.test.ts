@@ -138,6 +138,33 @@ describe("a retry that a deletion and a sweep overtake is not refused for what i
   });
 });
 
+test.each([
+  { reverse: false, pageSize: 1, first: undefined },
+  { reverse: true, pageSize: 1000, first: undefined },
+  { reverse: true, pageSize: 1, first: "2199" },
+])("a list shows no part of what a half-done sweep has left: %o", async ({ first, ...paging }) => {
+  const { slow, fast } = await twoReplicas();
+  const scope = { conversationId };
+  for (const from of [1000, 1600]) {
+    const writes = Array.from({ length: 600 }, (_, at) => ({ put: { key: `${from + at}` } }));
+    await fast.api.writeDocuments({ scope, writes });
+  }
+  const scanning = slow.holdUp("keys", /\+x/);
+  const listing = slow.api.listDocuments({ scope, ...paging });
+  const releaseList = await scanning;
+  await fast.api.deleteConversation(scope);
+  const firstStep = fast.holdUp("keys", /\+$/);
+  const sweeping = fast.api.sweep({});
+  const releaseFirst = await firstStep;
+  const secondStep = fast.holdUp("keys", /\+$/);
+  releaseFirst();
+  const releaseSweep = await secondStep;
+  releaseList();
+  expect((await listing).documents[0]?.key).toBe(first);
+  releaseSweep();
+  await sweeping;
+});
+
 test("a refusal is not held back by another replica's steady writes", async () => {
   const { slow, fast } = await twoReplicas();
   const append = (api: Api, id = "") => api.append({ conversationId, messages: [said("a", { id })] });

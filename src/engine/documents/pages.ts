@@ -18,6 +18,8 @@ export interface Page {
   readonly documents: Document[];
   /** Every key that it covers had a document. */
   readonly allFound: boolean;
+  /** It came from a scan that may have passed over documents which the sweeper had taken. */
+  readonly mayHaveGaps?: boolean;
 }
 
 interface KeysPage extends Page {
@@ -64,7 +66,9 @@ export class PageReader {
     // If all that the scan found has been deleted since, the page would be empty although more follows.
     const more = page.covered < records.length;
     if (more && page.documents.length === 0) return undefined;
-    return { ...page, resumeAfter: more ? keys[page.covered - 1] : undefined };
+    // The sweeper takes a deleted conversation's documents in order of key, so all above one that is left are there.
+    const mayHaveGaps = !(range.reverse && more);
+    return { ...page, mayHaveGaps, resumeAfter: more ? keys[page.covered - 1] : undefined };
   }
 
   async #fitting(keys: readonly string[], keysOnly: boolean): Promise<{ found: Found[]; covered: number }> {

@@ -3,7 +3,6 @@ import { timestampMs } from "@bufbuild/protobuf/wkt";
 import { type Document, type DocumentScope, ErrorReason } from "../../common/api.js";
 import { hasReason } from "../../domain/errors.js";
 import { position } from "../../domain/preconditions.js";
-import type { Head } from "../../domain/records.js";
 import type { Address } from "../../storage/layout.js";
 import type { Call } from "../call.js";
 import { addressOf, requireHead } from "../conversations/address.js";
@@ -27,16 +26,6 @@ type ReadPage<Found> = (reader: PageReader, conflicts: number) => Promise<Found 
 
 type Result<Found> = Partial<ReturnType<typeof position>> & { readonly page?: Found };
 
-/** Whether a conversation's documents are still as they were at this head. */
-export async function documentsUnchanged(
-  { heads }: Services,
-  address: Address,
-  head: Head,
-): Promise<boolean> {
-  const current = (await heads.load(address))?.value;
-  return current?.uid === head.uid && current.documentsVersion === head.documentsVersion;
-}
-
 async function readConversation<Found extends Fetched>(
   services: Services,
   { caller, signal }: Call,
@@ -52,7 +41,9 @@ async function readConversation<Found extends Fetched>(
     if (!page) return undefined;
     // If nothing that it read was put or deleted since the head, there is no need to read that again.
     const untouched = page.allFound && page.documents.every(({ version }) => version <= head.version);
-    const whole = page.singleKey || untouched || (await documentsUnchanged(services, address, head));
+    const latest = untouched && !page.mayHaveGaps ? head : (await services.heads.load(address))?.value;
+    if (latest?.uid !== head.uid) return undefined;
+    const whole = page.singleKey || untouched || latest.documentsVersion === head.documentsVersion;
     return whole ? { ...position(head), page } : undefined;
   };
   return retryOnConflict((conflicts) => {

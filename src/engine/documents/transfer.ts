@@ -10,7 +10,6 @@ import { WriteBatch } from "../records/write-batch.js";
 import type { Services } from "../services.js";
 import { editorOf, keysOf } from "./conversation.js";
 import { PageReader } from "./pages.js";
-import { documentsUnchanged } from "./read.js";
 
 interface AtHead {
   readonly address: Address;
@@ -25,7 +24,8 @@ export async function* documentsAt(
 ): AsyncGenerator<Document[]> {
   if (head.documentsVersion === 0) return;
   for await (const documents of new PageReader(new Reader(services, signal), keysOf(head)).all()) {
-    if (!(await documentsUnchanged(services, address, head)))
+    const latest = (await services.heads.load(address))?.value;
+    if (latest?.uid !== head.uid || latest.documentsVersion !== head.documentsVersion)
       throw fieldError(
         ErrorReason.CONFLICT,
         "conversation_id",
