@@ -27,8 +27,6 @@ export interface Transaction {
   head: Head | undefined;
   /** Fails the request, although what the decision wrote is committed. */
   refusal?: Error;
-  /** Its answer rests on a missing record, so it holds only if the head has not moved. */
-  sawAbsence?: boolean;
 }
 
 /** It may run several times, each on a fresh transaction, until the store has confirmed one outcome. */
@@ -102,7 +100,6 @@ export async function tryGroupCommit(
       job.status.failed = tx.refusal !== undefined;
       batch.merge(tx.batch);
       head = tx.head;
-      if (tx.sawAbsence) sawAbsence = true;
     } catch (error) {
       if (error instanceof DecideAgain) return undefined;
       job.outcome = error;
@@ -120,8 +117,7 @@ export async function tryGroupCommit(
   // No commit has checked what these outcomes relied on.
   if (cached || assumedAbsent?.length) return undefined;
   if (sawAbsence) return (await headMoved()) ? undefined : decided;
-  // Request ids go with a deleted conversation, so a retry may have been refused for what its first attempt did.
-  // Only the uid is compared, so that another replica's steady writes cannot hold a refusal back.
-  const refused = jobs.slice(0, decided).some(({ status }) => status.failed);
-  return head && refused && (await heads.load(address))?.value.uid !== head.uid ? undefined : decided;
+  // An erase or a deletion may have freed what they read, such as a retry's request id. Only the tree is
+  // compared, so that another replica's steady writes cannot hold an answer back.
+  return head && (await heads.load(address))?.value.tree !== head.tree ? undefined : decided;
 }

@@ -52,10 +52,7 @@ export async function decideWrite<Response extends DescMessage>(
     const earlier = identity.requestId && (await earlierOutcome(draft, identity));
     // The first attempt committed after this head was read, and parts of its answer are read through the head.
     if (earlier && versionOf(earlier) > existing.version) throw new DecideAgain();
-    if (earlier) {
-      tx.sawAbsence = draft.sawAbsence;
-      return earlier;
-    }
+    if (earlier) return earlier;
     if (creates?.idField) throw alreadyExists(creates.idField, address);
     if (creates && caller.userId === undefined) await checkIntendedOwner(services, draft, creates);
   }
