@@ -269,8 +269,10 @@ test("Exact fails on an engine that has a caller copy the wrong pieces of a cont
   const { history } = await simulate(1, {
     async play({ scenario }) {
       const client = scenario.client(0);
-      await client.appendSecret(keptIds[0]);
-      for (let count = 0; count < 5; count++) await client.followContext(keptIds[0]);
+      for (const id of keptIds) {
+        await client.appendSecret(id);
+        for (let count = 0; count < 5; count++) await client.followContext(id);
+      }
     },
   });
   expect(violations(history).Exact).toContainEqual(expect.stringMatching(/has two contexts/));
@@ -283,7 +285,13 @@ test("Exact fails on an engine that stores other text than a provider's events h
     return { ...taken, patch: taken.patch.replace("🙂", "?") };
   });
   onTestFinished(() => spy.mockRestore());
-  const { history } = await simulate(1, { play });
+  const { history } = await simulate(1, {
+    async play({ scenario }) {
+      const client = scenario.client(0);
+      // Many, because only some replies are of events, and not all of those finish.
+      for (const id of keptIds) for (let count = 0; count < 15; count++) await tolerating(client.reply(id));
+    },
+  });
   expect(violations(history).Exact).toContainEqual(expect.stringMatching(/spliced/));
 });
 
