@@ -1,4 +1,5 @@
-import { Format, IfBusy, MessageStatus, Role, UsageGroup } from "../../src/common/api.js";
+import { Format, IfBusy, Role, UsageGroup } from "../../src/common/api.js";
+import { assistant, call, change, live, part, result, words } from "../behaviour/messages.js";
 import { collect, streamOf } from "./harness/api.js";
 import { type Step, testOvertaking } from "./harness/overtaking.js";
 import { said } from "./harness/replicas.js";
@@ -6,26 +7,16 @@ import { said } from "./harness/replicas.js";
 const conversationId = "c";
 const scope = { conversationId };
 const once = { conversationId, requestId: "r" };
-const text = (value: string) => [{ kind: { case: "text", value } }];
-const file = (fill: string) => [
-  {
-    kind: {
-      case: "media",
-      value: { mediaType: "image/png", source: { case: "data", value: Buffer.alloc(70_000, fill) } },
-    },
-  },
-];
+const media = (source: object, more = {}) => [part("media", { source, ...more })];
+const file = (fill: string) =>
+  media({ case: "data", value: Buffer.alloc(70_000, fill) }, { mediaType: "image/png" });
 const put = (key: string, more = {}) => ({ put: { key, value: Buffer.from(key), ...more } });
-const increment = { change: { case: "incrementSequence", value: {} } };
+const increment = change("incrementSequence");
 const history = [
   said("a", { id: "a" }),
-  { id: "b", role: Role.ASSISTANT, parts: [{ kind: { case: "toolCall", value: { id: "t", name: "f" } } }] },
-  {
-    id: "c",
-    role: Role.TOOL,
-    parts: [{ kind: { case: "toolResult", value: { callId: "t", parts: text("c") } } }],
-  },
-  { id: "d", role: Role.ASSISTANT, parts: text("d"), usage: { outputTokens: 1n } },
+  call("t", { id: "b" }),
+  result("t", { id: "c" }),
+  assistant("d", { id: "d", usage: { outputTokens: 1n } }),
   { id: "e", role: Role.USER, parts: file("e") },
 ];
 
@@ -83,8 +74,7 @@ testOvertaking("a history", {
       api.append({ ...once, messages: [said("f", { id: "f", parentId: "d" })] }),
     "Append of a file": (api) =>
       api.append({ ...once, messages: [{ id: "f", role: Role.USER, parts: file("e") }] }),
-    "Append of a live reply": (api) =>
-      api.append({ ...once, messages: [{ id: "f", role: Role.ASSISTANT, status: MessageStatus.STREAMING }] }),
+    "Append of a live reply": (api) => api.append({ ...once, messages: [live("f")] }),
     StartRun: (api) => api.startRun(once),
     SetHead: (api) => api.setHead({ ...once, messageId: "d" }),
     ReplaceMessages: (api) =>
@@ -92,7 +82,7 @@ testOvertaking("a history", {
     "ReplaceMessages that erases": (api) =>
       api.replaceMessages({ ...once, messages: history.slice(0, 4), erase: true }),
     UpdateMessage: (api) => api.updateMessage({ ...once, message: { id: "e", parts: file("updated") } }),
-    RedactMessage: (api) => api.redactMessage({ ...once, messageId: "d", parts: text("gone") }),
+    RedactMessage: (api) => api.redactMessage({ ...once, messageId: "d", parts: [part("text", "gone")] }),
     Branch: (api) => api.branch({ ...once, newConversationId: "new", copyState: true, copyDocuments: true }),
     "Branch of a branch": (api) =>
       api.branch({ conversationId: "twig", requestId: "r", newConversationId: "new" }),
@@ -104,7 +94,7 @@ testOvertaking("a history", {
       }),
     "RedactMessage in a branch": (api) =>
       api.redactMessage({ conversationId: "twig", requestId: "r", messageId: "a" }),
-    DeleteConversation: (api) => api.deleteConversation(scope),
+    DeleteConversation: remove,
     UpdateState: (api) => api.updateState({ ...once, changes: [increment] }),
     WriteDocuments: (api) =>
       api.writeDocuments({ scope, requestId: "r", writes: [{ ...put("three"), expectedVersion: 0n }] }),
@@ -133,7 +123,6 @@ testOvertaking("a history", {
   },
 });
 
-const words = (...values: string[]) => values.map((value) => ({ change: { case: "text", value } }));
 const reply = { conversationId, messageId: "live" };
 const finish: Step = (api) =>
   api.appendDelta({ ...reply, index: 2, deltas: words("c"), finish: { usage: { outputTokens: 3n } } });
@@ -142,8 +131,7 @@ const spend: Step = (api) => api.getUsage({ groupBy: [UsageGroup.USER] });
 
 testOvertaking("a live reply", {
   async setUp(api) {
-    const live = { id: "live", role: Role.ASSISTANT, status: MessageStatus.STREAMING };
-    const { runId } = await api.append({ conversationId, messages: [history[0], live] });
+    const { runId } = await api.append({ conversationId, messages: [history[0], live("live")] });
     await api.appendDelta({ ...reply, deltas: words("a") });
     await api.appendDelta({ ...reply, index: 1, deltas: words("b") });
     return runId;
@@ -179,9 +167,6 @@ testOvertaking("a live reply", {
 
 const ann = { userId: "ann" };
 const upload: Step = (api) => api.uploadAttachment(streamOf([{ ...ann, data: Buffer.alloc(70_000, "e") }]));
-const byReference = (value: string) => [
-  { kind: { case: "media", value: { source: { case: "attachmentId", value } } } },
-];
 const download: Step = async (api, attachmentId) =>
   Buffer.concat((await collect(api.downloadAttachment({ attachmentId }))).map(({ data }) => data));
 const session: Step = (api) => api.getSession({ sessionId: "s" });
@@ -215,7 +200,7 @@ testOvertaking("a user's data", {
         conversationId: "new",
         requestId: "r",
         create: ann,
-        messages: [{ id: "f", role: Role.USER, parts: byReference(id) }],
+        messages: [{ id: "f", role: Role.USER, parts: media({ case: "attachmentId", value: id }) }],
       }),
     "Append of a member": (api) =>
       api.append({

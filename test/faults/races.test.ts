@@ -63,7 +63,7 @@ describe("a retry that its first attempt overtakes on another replica", () => {
     const retry = call(slow.api);
     const releaseCommit = await committing;
     await fast.api.updateConversation({ conversationId, conversation: { title: "moved" } });
-    const reading = slow.holdUp("read", /\+r/);
+    const reading = slow.holdUp("read", REQUEST_ID);
     releaseCommit();
     const releaseRead = await reading;
     const first = await call(fast.api);

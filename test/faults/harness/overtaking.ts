@@ -4,11 +4,9 @@ import { hash } from "node:crypto";
 import { describe, expect, test } from "vitest";
 import { createEngine } from "../../../src/engine/index.js";
 import { MemoryDriver } from "../../../src/storage/memory.js";
-import { allEntries, allKeys } from "../../support/records.js";
 import { type Api, apiOf, engineTransport, reasonOf } from "./api.js";
 import { meddledWith, unmeddled } from "./faulty-store.js";
-import { START } from "./replicas.js";
-import { MUCH_LATER_MS } from "./scenario.js";
+import { leftovers, START } from "./replicas.js";
 
 /** `made` is what the scene's `setUp` returned. */
 export type Step = (api: Api, made) => Promise<unknown>;
@@ -72,10 +70,7 @@ async function play(scene: Scene, call: Step, { before, rest, place }: Order) {
   await take(overtaken ? [sweep] : [...rest, sweep]);
   for (const view of scene.views) seen.push(await answer(view));
 
-  await fast.api.purge({ all: true });
-  fast.now += MUCH_LATER_MS;
-  await fast.api.sweep({});
-  expect([...(await allKeys(fast.keyv)), ...(await allEntries(fast.keyv))]).toEqual([]);
+  expect(await leftovers(fast.api, fast.keyv, fast)).toEqual([]);
   await Promise.all([slow.engine.close(), fast.engine.close()]);
   return { overtaken, result: comparable(seen) };
 }

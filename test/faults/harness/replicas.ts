@@ -1,10 +1,11 @@
+import type { Keyv } from "keyv";
 import { onTestFinished } from "vitest";
 import { Role } from "../../../src/common/api.js";
 import { createService } from "../../../src/server/index.js";
 import type { Commit } from "../../../src/storage/backend.js";
 import { MemoryDriver } from "../../../src/storage/memory.js";
 import { allEntries, allKeys } from "../../support/records.js";
-import { apiOf, reasonOf } from "./api.js";
+import { type Api, apiOf, reasonOf } from "./api.js";
 import { type Meddle, meddledWith, unmeddled } from "./faulty-store.js";
 import { MUCH_LATER_MS } from "./scenario.js";
 
@@ -26,6 +27,14 @@ const keysOf = (argument: object): string[] =>
     : "puts" in argument
       ? [...(argument as Commit).puts.keys()]
       : [(argument as { after: string }).after];
+
+/** What is left of the store once all is deleted and swept. */
+export async function leftovers(api: Api, keyv: Keyv, clock: { now: number }) {
+  await api.purge({ all: true });
+  clock.now += MUCH_LATER_MS;
+  await api.sweep({});
+  return [...(await allKeys(keyv)), ...(await allEntries(keyv))];
+}
 
 /** A server in this process, for one test, whose clock and whose way to the store are the test's to play with. */
 export async function replicaOn(store = new MemoryDriver(), storeClock = { now: START }) {
@@ -53,13 +62,7 @@ export async function replicaOn(store = new MemoryDriver(), storeClock = { now: 
         };
       }),
 
-    /** What is left of the store once all is deleted and swept. */
-    async leftovers() {
-      await api.purge({ all: true });
-      control.now += MUCH_LATER_MS;
-      await api.sweep({});
-      return [...(await allKeys(keyv)), ...(await allEntries(keyv))];
-    },
+    leftovers: () => leftovers(api, keyv, control),
   });
 }
 
